@@ -1,0 +1,1 @@
+"""Reading files, choosing columns and labels, noise, packing and collators."""

@@ -1,0 +1,17 @@
+"""The failures that a command reports in one message, without a traceback."""
+
+
+class InputError(ValueError):
+    """A file, flag or model that can't be used. The message says what was found and how to fix it."""
+
+
+class Unpackable(InputError):
+    """A model that can't take packed rows. It can't be trained here, but sentence-transformers can run it."""
+
+
+class RunError(RuntimeError):
+    """A run that began well and could not finish."""
+
+
+class Interrupted(RunError):
+    """Training was stopped by a signal, after saving a checkpoint."""

@@ -1,0 +1,1 @@
+"""The packed forward path, and the two models built on it."""

@@ -1,0 +1,1 @@
+"""Encoding, predicting, searching and finding duplicates."""

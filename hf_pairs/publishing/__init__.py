@@ -1,0 +1,1 @@
+"""Stock-format export, model cards and the Hub."""

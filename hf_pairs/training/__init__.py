@@ -1,0 +1,1 @@
+"""Arguments, recipes, trainers and checkpoints."""

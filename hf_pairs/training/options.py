@@ -1,0 +1,83 @@
+"""The trainers' own flags. Nothing heavy is imported here, so that `--help` answers at once.
+
+A default of None is filled in by the recipe.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+def option(help: str, default: Any = None, **argparse: Any) -> Any:
+    return field(default=default, metadata={"help": help, **argparse})
+
+
+@dataclass
+class Options:
+    model_name_or_path: str | None = option("the model to start from: a folder or a Hub id")
+    train_file: list[str] | None = option("files, globs or a `datasets` folder (default: a small built-in sample)")
+    validation_file: list[str] | None = option("data to validate on (default: a part of the training data)")
+    test_file: list[str] | None = option("data to score once, at the end")
+    dataset_name: str | None = option("a Hub data set or a `datasets` folder, in place of the files")
+    dataset_config_name: str | None = option("that data set's configuration")
+    text_columns: list[str] | None = option("the columns of text (default: found by their usual names)")
+    label_column: str | None = option("the column of labels or scores (default: found by its usual name)")
+    max_seq_length: int | None = option("the most tokens kept of a text or pair")
+    max_train_samples: int | None = option("train on a fair sample of this many")
+    output_dir: str | None = option("where the model goes (default: a new folder under runs/)")
+    overwrite_output_dir: bool = option("replace an earlier run's model and checkpoints", False)
+    resume_from_checkpoint: str | None = option("`last`, or a checkpoint's folder")
+    checkpoint_minutes: float = option(
+        "time between checkpoints, unless --save_strategy or --save_steps is given", 10.0
+    )
+    early_stopping_patience: int | None = option("stop after this many evaluations without a better model")
+    freeze_layers: int | None = option("freeze the embeddings and this many of the lowest layers")
+    dropout: float | None = option("every dropout rate, for this run (default: the recipe's, or the model's own)")
+    trust_remote_code: bool = option("let the model's own code run", False)
+    fast_gpu: bool = option("replay steps as CUDA graphs, in mixed precision (not yet run on a GPU)", False)
+
+    # Trainer's own flags, with None for "not given".
+    learning_rate: float | None = option("the peak learning rate")
+    per_device_train_batch_size: int | None = option("examples in each process's batch")
+    num_train_epochs: float | None = option("passes over the data")
+    lr_scheduler_type: str | None = option("linear, constant, cosine, ...")
+    warmup_steps: float | None = option("steps of warm-up, or below 1, their share of the run")
+    weight_decay: float | None = option("AdamW's weight decay")
+    eval_strategy: str | None = option("no, steps or epoch")
+    save_strategy: str | None = option("no, steps, epoch or best (default: by the clock)")
+    save_steps: float | None = option("steps between checkpoints")
+    save_total_limit: int | None = option("checkpoints to keep", 2)
+    logging_steps: float = option("steps between logged losses, or below 1, their share of the run", 0.005)
+    per_device_eval_batch_size: int = option("examples in each process's evaluation batch", 64)
+    bf16: bool | None = option("bf16 mixed precision (default: on a CPU that is faster with it)", nargs="?", const=True)
+    push_to_hub: bool = option("upload the finished model, to a private repository if it is new", False)
+
+
+@dataclass
+class TsdaeOptions(Options):
+    recipe: str | None = option("default, fast (no decoder; the default for a tuned embedder) or paper")
+    pooling: str | None = option("cls, mean, max or pooler")
+    noise: str = option("delete, swap, mask, replace or add", "delete")
+    noise_ratio: float | None = option("the share of words that the noise touches")
+    word_boundaries: str | None = option("plain, or the paper's treebank")
+    decoder: float | None = option("the weight of the decoder's loss")
+    bag: float | None = option("the weight of the bag-of-words loss")
+    neighbours: float | None = option("the share of the bag of words that comes from a sentence's neighbours")
+    anchor: float | None = option("the weight that holds vectors near the starting model's")
+    head_lr_scale: float | None = option("the learning rate of the heads, as a multiple of the encoder's")
+    untie_decoder: bool = option("give the decoder its own copy of the encoder's weights", False)
+    split_sentences: bool = option("split each text into sentences", False)
+    streaming: bool = option("read the corpus as training goes; needs --max_steps", False)
+    similarity_file: str | None = option("labelled data that scores the model and picks its best weights")
+    similarity_columns: list[str] | None = option("that file's text columns and then its label column")
+
+
+@dataclass
+class PairOptions(Options):
+    pooling: str | None = option("native (the architecture's own head), cls, mean or layers")
+    task: str | None = option("classification or regression (default: found from the labels)")
+    positive_label: str | None = option("which of two labels means yes")
+    threshold: str = option("a number, f1, accuracy, precision:0.95 or recall:0.95", "0.5")
+    symmetric: bool = option("the order of the two texts doesn't matter", False)
+    class_weights: str | None = option("`balanced` weighs each class by the inverse of its frequency")
+    freeze_encoder: bool = option("train the head alone", False)
+    average_decay: float | None = option("the decay of the moving average of weights that is kept; 0 for none")

@@ -43,10 +43,7 @@ def read_delimited(path: Path, known: Collection[str]) -> Table:
     """Read CSV or TSV. `known` holds the `column_key` of each name that marks a row as the header."""
     csv.field_size_limit(MAX_LINE)
     lines = list(islice(read_lines(path), _HEAD))
-    heads = {
-        delimiter: max((_head(lines, delimiter, quoted) for quoted in (True, False)), key=_regularity)
-        for delimiter in ("\t", ";", ",", "|", _NO_DELIMITER)
-    }
+    heads = {delimiter: _likelier_head(lines, delimiter) for delimiter in ("\t", ";", ",", "|", _NO_DELIMITER)}
 
     def evidence(delimiter: str) -> tuple[int, float]:
         head = heads[delimiter]
@@ -117,6 +114,12 @@ def _head(lines: list[str], delimiter: str, quoted: bool) -> list[Record]:
                 records.append((line, cells))
         line = reader.line_num + 1
     return records
+
+
+def _likelier_head(lines: list[str], delimiter: str) -> list[Record]:
+    """With quotes enclosing cells, unless that loses lines and makes a less regular table."""
+    quoted, plain = (_head(lines, delimiter, quoted) for quoted in (True, False))
+    return plain if len(quoted) < len(plain) and _regularity(quoted) <= _regularity(plain) else quoted
 
 
 def _trim(cells: list[str]) -> list[str]:

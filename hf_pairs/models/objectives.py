@@ -50,13 +50,15 @@ def _setting(config: Any, *names: str, default: Any) -> Any:
 class TokenHead(nn.Module):
     """A masked-language-model head without its output matrix, which is the embedding matrix."""
 
-    def __init__(self, encoder: Any, inputs: int) -> None:
+    bias: Tensor
+
+    def __init__(self, encoder: Any, inputs: int, learns_bias: bool = True) -> None:
         super().__init__()
         vocabulary, size = encoder.get_input_embeddings().weight.shape
         self.dense = _linear(inputs, size)
         self.activation = ACT2FN[_setting(encoder.config, "hidden_act", "classifier_activation", default="gelu")]
         self.norm = nn.LayerNorm(size, _setting(encoder.config, "layer_norm_eps", "norm_eps", default=1e-12))
-        self.bias = nn.Parameter(torch.zeros(vocabulary))
+        self.bias = (nn.Parameter if learns_bias else nn.Buffer)(torch.zeros(vocabulary))
 
     def forward(self, hidden: Tensor) -> Tensor:
         return self.norm(self.activation(self.dense(hidden)))
@@ -72,7 +74,7 @@ class TokenHead(nn.Module):
 
     def resize(self, vocabulary: int) -> None:
         bias = self.bias.detach()
-        self.bias = nn.Parameter(bias.new_empty(vocabulary), self.bias.requires_grad)
+        self.bias = (nn.Parameter if isinstance(self.bias, nn.Parameter) else nn.Buffer)(bias.new_empty(vocabulary))
         self.start_from(self.dense, self.norm, bias)
 
 
@@ -152,8 +154,7 @@ class BagOfWords(nn.Module):
 
     def __init__(self, model: Any) -> None:
         super().__init__()
-        self.head = TokenHead(model.encoder, model.vector_size)
-        self.head.bias.requires_grad_(False)
+        self.head = TokenHead(model.encoder, model.vector_size, learns_bias=False)
 
     def forward(self, model: Any, batch: Batch) -> Loss:
         weights = batch.bag["weights"] * batch.token_counts[:, None]

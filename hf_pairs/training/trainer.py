@@ -68,7 +68,7 @@ class PackedTrainer(Trainer):
         self.results: dict[str, Any] = {}
         self.notes: dict[str, Any] = {}
         self.copies: dict[str, Weights] = {}
-        self.guard, self._replayed_step = Guard(self.accelerator), None
+        self.guard, self.replayed_step = Guard(self.accelerator), None
         self._own_metrics, self.compute_metrics = self.compute_metrics, self._all_metrics
         self.remove_callback(PrinterCallback)
         self.remove_callback(DEFAULT_PROGRESS_CALLBACK)
@@ -167,7 +167,7 @@ class PackedTrainer(Trainer):
         eager = super().training_step
         if not self.replays:
             return eager(model, inputs, num_items_in_batch)
-        step = self._replayed_step = self._replayed_step or ReplayedStep(lambda batch: eager(model, *batch), model)  # type: ignore[assignment]
+        step = self.replayed_step = self.replayed_step or ReplayedStep(lambda batch: eager(model, *batch), model)  # type: ignore[assignment]
         return step((inputs, num_items_in_batch))  # type: ignore[misc]
 
     def autocast_smart_context_manager(self, cache_enabled: bool | None = True) -> AbstractContextManager[Any]:

@@ -1,0 +1,1 @@
+"""The measurements in docs/benchmarks.md. Run each as `python -m benchmarks.NAME DATA`, from the checkout."""

@@ -1,0 +1,87 @@
+"""Tiny real models with random weights, made here, so that the tests need no network and no data."""
+
+import json
+import os
+import tempfile
+from collections import namedtuple
+
+_HOME = tempfile.TemporaryDirectory()
+os.environ.update(HF_HOME=_HOME.name, HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
+os.environ.pop("HF_TOKEN", None)
+
+import pytest
+from hypothesis import settings
+from tiny import MODEL_TYPES, PAIRS, TEXTS, save_tiny
+
+from hf_pairs.cli import main
+
+settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+class Result(namedtuple("Result", "status out err")):
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+    @property
+    def rows(self):
+        assert self.status == 0, self.err
+        return [json.loads(line) for line in self.out.split("\n") if line]
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*argv):
+        capsys.readouterr()
+        return Result(main(list(map(str, argv))), *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """The folder of a tiny checkpoint of a model type."""
+    root = tmp_path_factory.mktemp("models")
+
+    def folder(model_type="bert"):
+        if not (root / model_type).exists():
+            save_tiny(model_type, root / model_type)
+        return str(root / model_type)
+
+    return folder
+
+
+@pytest.fixture(params=MODEL_TYPES)
+def each_type(request, tiny):
+    return tiny(request.param)
+
+
+@pytest.fixture(scope="session")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("files")
+    (folder / "texts.txt").write_text("\n".join(TEXTS))
+    for name, rows in (("pairs", PAIRS[:300]), ("held", PAIRS[300:401])):
+        (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def encoder_folder(tiny, files):
+    flags = ["--model_name_or_path", tiny(), "--train_file", files / "texts.txt", "--max_steps", 6]
+    assert main(list(map(str, ["tsdae", *flags, "--output_dir", files / "encoder"]))) == 0
+    return str(files / "encoder")
+
+
+@pytest.fixture(scope="session")
+def classifier_folder(tiny, files):
+    flags = ["--model_name_or_path", tiny(), "--train_file", files / "pairs.jsonl", "--learning_rate", 3e-3]
+    flags += ["--test_file", files / "held.jsonl", "--threshold", "f1", "--output_dir", files / "classifier"]
+    assert main(list(map(str, ["pair-cls", *flags]))) == 0
+    return str(files / "classifier")

@@ -139,7 +139,7 @@ def test_a_bag_mixes_in_its_nearest_neighbours_tokens():
     starts = [[FIXED, *[START] * (len(row) - 2), FIXED] for row in ids]
 
     def bags(*vectors):
-        found = bag_targets(ids, starts, 0.5, *vectors)
+        found = bag_targets(ids, starts, np.ones(10), 0.5, *vectors)
         return [dict(zip(*row, strict=True)) for row in zip(found["bag_ids"], found["bag_weights"], strict=True)]
 
     assert bags()[0] == pytest.approx({5: 0.5, 6: 0.25, 7: 0.25})

@@ -6,7 +6,7 @@ from typing import Any
 
 from hf_pairs.commands.parsing import Parser
 from hf_pairs.commands.training import answer_help, finishing, load_start, open_splits, parse_arguments
-from hf_pairs.errors import InputError
+from hf_pairs.errors import ColumnError
 from hf_pairs.training.options import TsdaeOptions
 
 logger = logging.getLogger(__name__)
@@ -48,11 +48,8 @@ def _similarity(args: Any) -> Any:
     *texts, label = args.similarity_columns or [None]
     try:
         return read_task(args.similarity_file, texts, label)
-    except InputError as error:
-        if "Its columns" not in str(error):
-            raise
-        problem = str(error).partition(" Add, for")[0].partition(" Name one")[0]
-        raise InputError(f"{problem} Add --similarity_columns FIRST SECOND LABEL.") from error
+    except ColumnError as error:
+        raise ColumnError(error.problem, "Add --similarity_columns FIRST SECOND LABEL.") from error
 
 
 def _test(args: Any, table: Any) -> Any:

@@ -17,21 +17,23 @@ _QUERIES_AT_ONCE = 500
 
 
 def bag_targets(
-    input_ids: Sequence[Any], word_starts: Sequence[Any], neighbour_share: float, vectors: np.ndarray | None = None
+    input_ids: Sequence[Any],
+    word_starts: Sequence[Any],
+    token_weights: np.ndarray,
+    neighbour_share: float,
+    vectors: np.ndarray | None = None,
 ) -> dict[str, list[np.ndarray]]:
-    """`bag_ids` and `bag_weights` for one block of sentences. Rare tokens weigh more, by their IDF in the block.
+    """`bag_ids` and `bag_weights` for one block of sentences.
 
     Neighbours are the nearest by the cosine of `vectors`, or without them, of TF-IDF.
     """
     ids, lengths = flatten(input_ids)
-    words = flatten(word_starts)[0] != FIXED
-    counts = sparse.csr_array((words.astype(np.float32), (token_places(lengths)[0], ids)))
+    words, shape = flatten(word_starts)[0] != FIXED, (len(lengths), len(token_weights))
+    counts = sparse.csr_array((words.astype(np.float32), (token_places(lengths)[0], ids)), shape)
     counts.eliminate_zeros()
-    tfidf = TfidfTransformer().fit(counts)
-    # scikit-learn adds 1 to each IDF, which would leave most of the weight on the commonest words.
-    bags = normalize(counts @ sparse.diags_array(tfidf.idf_ - 0.99), "l1")
+    bags = normalize(counts @ sparse.diags_array(token_weights), "l1")
     if neighbour_share:
-        neighbours = _neighbours(tfidf.transform(counts) if vectors is None else normalize(vectors))
+        neighbours = _neighbours(TfidfTransformer().fit_transform(counts) if vectors is None else normalize(vectors))
         bags = (1 - neighbour_share) * bags + neighbour_share * (neighbours @ bags)
     bags.sort_indices()
     tokens, weights = (np.split(values, bags.indptr[1:-1]) for values in (bags.indices, bags.data.astype(np.float32)))
@@ -40,6 +42,12 @@ def bag_targets(
         "bag_ids": [row[kept] for row, kept in zip(tokens, heaviest, strict=True)],
         "bag_weights": [row[kept] for row, kept in zip(weights, heaviest, strict=True)],
     }
+
+
+def idf_weights(counts: np.ndarray, sentences: int) -> np.ndarray:
+    """A weight for each token that is higher for rare ones, and 1 on average over the corpus."""
+    weights = np.log((sentences + 1) / (counts + 1)).clip(0.1)
+    return weights * max(1, counts.sum()) / max(1, counts @ weights)
 
 
 def _neighbours(vectors: Any) -> Any:

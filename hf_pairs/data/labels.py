@@ -78,7 +78,7 @@ class Pairs:
         first, second, labels, places = (
             [column[index] for index in indices] for column in (self.first, self.second, self.labels, self.places)
         )
-        return type(self)(self.name, first, second, labels, places, self.label_column)  # type: ignore[arg-type]
+        return type(self)(self.name, first, second, labels, places, self.label_column)
 
     def are_whole(self) -> np.ndarray:
         """Which pairs have both texts."""

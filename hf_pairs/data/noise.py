@@ -48,7 +48,7 @@ class Noise:
             first[chosen], sizes[chosen] = first[shuffled], sizes[shuffled]
         elif self.kind == "add":
             added = np.cumsum(hit)
-            added -= (added - hit)[np.searchsorted(owners, owners)]
+            added = added - (added - hit)[np.searchsorted(owners, owners)]  # so far in this sentence
             at = np.flatnonzero(hit & (lengths[owners] + added <= self.max_length))
             new = len(ids) + np.arange(len(at))
             ids = np.append(ids, self._draw_fillers(keys[owners[at]], places[at]))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
-from hf_pairs.errors import InputError
+from hf_pairs.errors import ColumnError, InputError
 
 MAX_TEXT = 1_000_000
 
@@ -135,4 +135,4 @@ class Table:
 
     def _column_error(self, problem: str, fix: str) -> InputError:
         numbered = "" if self.has_header else " (numbered, as it has no header)"
-        return InputError(f"{self.name} {problem}. Its columns{numbered}: {', '.join(map(repr, self.columns))}. {fix}")
+        return ColumnError(f"{self.name} {problem}. Its columns{numbered}: {', '.join(map(repr, self.columns))}.", fix)

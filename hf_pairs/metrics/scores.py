@@ -110,6 +110,7 @@ def pair_scores(predictions: np.ndarray, targets: np.ndarray, classes: int, thre
 
     With `interval`, also the bounds of the headline score: accuracy, or a regression's Spearman correlation.
     """
+    bounds: tuple[Any, ...]
     if classes == 0:
         scores = Correlation().compute(predictions=predictions, references=targets)
         headline, bounds = "spearman", (spearman, predictions, targets)

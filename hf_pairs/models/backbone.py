@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from hf_pairs.data.packing import Rows
 from hf_pairs.errors import Unpackable
+from hf_pairs.models.kernels import fastest_attention
 
 MODEL_TYPES = ("bert", "roberta", "xlm-roberta", "electra", "albert", "distilbert", "mpnet", "modernbert", "deberta-v2")
 
@@ -31,7 +32,8 @@ def run_encoder(encoder: Any, rows: Rows, causal: bool = False, all_layers: bool
     if encoder.config.model_type == "modernbert":
         reach = encoder.config.sliding_window
         mask = {"full_attention": mask, "sliding_attention": additive(visible.triu(-reach).tril(reach))}
-    return encoder(**inputs, attention_mask=mask, output_hidden_states=all_layers, return_dict=True)
+    with fastest_attention(encoder):
+        return encoder(**inputs, attention_mask=mask, output_hidden_states=all_layers, return_dict=True)
 
 
 def as_rows(input_ids: Tensor, attention_mask: Tensor | None, **packed: Tensor | None) -> Rows:

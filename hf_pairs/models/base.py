@@ -156,7 +156,9 @@ def is_classifier(name: Any, **options: Any) -> bool:
         general = read_model_json(name, "config_sentence_transformers.json", **options) or {}
         return general.get("model_type") == "CrossEncoder"
     if (config := read_model_json(name, "config.json", **options)) is None:
-        raise InputError(f"{name} has no config.json, so it is not a finished model.")
+        raise InputError(
+            f"Can't load the model {name}: expected a finished model's folder or Hub id, with a config.json."
+        )
     return "ForSequenceClassification" in str(config.get("architectures"))
 
 

@@ -58,7 +58,7 @@ def read_embedder(name: Any, **options: Any) -> tuple[dict[str, Any], dict[str, 
     if general.get("default_prompt_name") and not pooling.get("include_prompt", True):
         raise unsupported("a default prompt that its pooling leaves out")
 
-    weights = {}
+    weights: dict[str, Tensor] = {}
     for index, layer in enumerate(dense):
         if layer.get("use_residual") or not layer["activation_function"].startswith("torch.nn."):
             raise unsupported(f"the dense layer {layer}")

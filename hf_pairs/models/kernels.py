@@ -1,4 +1,4 @@
-"""Faster equivalents of three stock operations."""
+"""Faster equivalents of stock operations."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -81,6 +81,20 @@ def sparse_lookup(embedding: nn.Embedding) -> Iterator[None]:
         yield
     finally:
         embedding.sparse = before
+
+
+@contextmanager
+def fastest_attention(encoder: Any) -> Iterator[None]:
+    """In bf16 on a CPU, the stock eager attention takes a third of the time of torch 2.13's fused one."""
+    config, before = encoder.config, encoder.config._attn_implementation
+    low = encoder.device.type == "cpu" and (torch.is_autocast_enabled("cpu") or encoder.dtype == torch.bfloat16)
+    # A checkpointed layer is run again after this has closed, and must then do the same.
+    if low and not (encoder.training and encoder.is_activation_checkpointing):
+        config._attn_implementation = "eager"
+    try:
+        yield
+    finally:
+        config._attn_implementation = before
 
 
 class BitDropout(nn.Dropout):

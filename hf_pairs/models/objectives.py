@@ -164,7 +164,7 @@ class BagOfWords(nn.Module):
     @torch.no_grad()
     def set_counts(self, counts: Tensor) -> None:
         """Fix the bias at the corpus's log token counts, so that the vector holds only what sets a sentence apart."""
-        self.head.bias.copy_((counts + 0.01).log())
+        self.head.bias.copy_((counts + 0.1).log())
 
 
 class Anchor(nn.Module):

@@ -201,7 +201,7 @@ class TsdaeModel(PackedModel):
             ]
         total, each = map(sum, zip(*terms, strict=True))
         loss = total / (counts.sum() if num_items_in_batch is None else num_items_in_batch)
-        return TsdaeOutput(loss, self._normalized(batch.vectors), each, counts)  # type: ignore[arg-type]
+        return TsdaeOutput(loss, self._normalized(batch.vectors), each, counts)
 
     @torch.no_grad()
     def reconstruct(self, texts: Sequence[str], tokenizer: Any, max_new_tokens: int = 32) -> list[str]:
@@ -249,8 +249,8 @@ class TsdaeModel(PackedModel):
                 self.objectives[name] = before[name]
                 continue
             self.objectives[name] = term = OBJECTIVES[name](self).to(self.encoder.device).train(self.training)
-            if heads and hasattr(term, "head"):
-                term.head.start_from(heads[0].dense, heads[0].norm, heads[0].bias)
+            if heads and (head := getattr(term, "head", None)):
+                head.start_from(heads[0].dense, heads[0].norm, heads[0].bias)
 
 
 def _masked_lm_head(encoder: Any, options: dict[str, Any]) -> tuple[nn.Linear, nn.LayerNorm, Tensor | None] | None:

@@ -17,13 +17,14 @@ from hf_pairs.models.embedder import POOLING_FLAGS, TANH
 from hf_pairs.models.pair_classifier import PairClassifier
 from hf_pairs.models.tsdae import TsdaeModel
 
-# Every name that a model's own files can have at the root of its folder. Its modules' folders are in modules.json.
+# Every name that a model's own files can have at the root of its folder.
 EXPORTED = (
     *("config.json", "model.safetensors", "README.md", EXPORT_CONFIG, EXPORT_WEIGHTS),
     *("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"),
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
     *("vocab.txt", "vocab.json", "merges.txt", "spiece.model", "spm.model", "sentencepiece.bpe.model"),
 )
+MODULE_KINDS = ("Pooling", "Dense", "Normalize", "LayerNorm", "WeightedLayerPooling")
 _IDENTITY = "torch.nn.modules.linear.Identity"
 
 Module = tuple[str, dict[str, Any], dict[str, torch.Tensor]]  # a sentence-transformers class, its config and weights
@@ -42,7 +43,7 @@ def staging(folder: Path, replaced: tuple[str, ...] = ()) -> Iterator[Path]:
         yield stage
         for name in (*EXPORTED, *replaced):
             (folder / name).unlink(missing_ok=True)
-        for kind in ("Pooling", "Dense", "Normalize", "WeightedLayerPooling"):
+        for kind in MODULE_KINDS:
             for module in folder.glob(f"[0-9]_{kind}"):
                 shutil.rmtree(module)
         for path in sorted(stage.iterdir(), key=lambda path: path.name == "config.json"):
@@ -115,7 +116,7 @@ def _write_classifier_modules(model: PairClassifier, folder: Path, length: int, 
         mix = {"layer_weights": model.layer_mix.detach().softmax(0)}
         modules.append(("WeightedLayerPooling", {"word_embedding_dimension": stock.hidden_size, **depth}, mix))
     modules.append(_pooling(stock.hidden_size, "cls" if model.config.pooling == "cls" else "mean", {}))
-    dense = {"in_features": layer.in_features, "out_features": layer.out_features, "bias": True}
+    dense: dict[str, Any] = {"in_features": layer.in_features, "out_features": layer.out_features, "bias": True}
     dense |= {"activation_function": _IDENTITY, "module_output_name": "scores"}
     modules.append(("Dense", dense, {f"linear.{name}": weight for name, weight in layer.state_dict().items()}))
     transformer = {"max_seq_length": length, "transformer_task": "feature-extraction"}

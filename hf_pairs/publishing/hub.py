@@ -12,9 +12,11 @@ from huggingface_hub.utils import validate_repo_id
 from hf_pairs.errors import InputError, RunError
 from hf_pairs.models.base import EXPORT_CONFIG, loading
 from hf_pairs.publishing.card import MODEL_PLACEHOLDER
-from hf_pairs.publishing.export import EXPORTED
+from hf_pairs.publishing.export import EXPORTED, MODULE_KINDS
 
 logger = logging.getLogger(__name__)
+
+_MODULE_FILE = re.compile(rf"\d+_({'|'.join(MODULE_KINDS)})/(config\.json|model\.safetensors)")
 
 
 def model_files(folder: Path) -> list[str]:
@@ -25,17 +27,14 @@ def model_files(folder: Path) -> list[str]:
         (folder / "config.json").read_bytes()
     ):
         raise InputError(f"{folder} is a checkpoint. Push the finished model, which is in the run's --output_dir.")
-    listing = folder / "modules.json"
-    modules = [module["path"] for module in json.loads(listing.read_bytes())] if listing.exists() else []
-    inner = [
-        f"{path}/{name}"
-        for path in modules
-        if re.fullmatch(r"\d+_\w+", path)
-        for name in ("config.json", "model.safetensors")
-    ]
+    inner = [path.relative_to(folder).as_posix() for path in sorted(folder.glob("[0-9]*_*/*"))]
     # The cards that sentence-transformers writes quote training sentences, so only our own is sent.
     private = () if (folder / EXPORT_CONFIG).exists() else ("README.md",)
-    return [name for name in (*EXPORTED, *inner) if name not in private and (folder / name).is_file()]
+    return [
+        name
+        for name in (*EXPORTED, *filter(_MODULE_FILE.fullmatch, inner))
+        if name not in private and (folder / name).is_file()
+    ]
 
 
 def resolve_repository(name: str, token: str | None = None) -> str:
@@ -68,7 +67,8 @@ def push(
         if revision:
             api.create_branch(name, branch=revision, exist_ok=True)
         # Left there, an earlier model's modules.json would be applied to this one's weights.
-        stale = set(api.list_repo_files(name, revision=revision)) & set(EXPORTED) - {*files, "README.md"}
+        there = api.list_repo_files(name, revision=revision)
+        stale = {file for file in there if file in EXPORTED or _MODULE_FILE.fullmatch(file)} - {*files, "README.md"}
         operations = [CommitOperationAdd(file, _content(folder / file, name)) for file in files]
         api.create_commit(
             name,

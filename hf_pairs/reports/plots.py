@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from scipy.ndimage import gaussian_filter1d
 
 from hf_pairs.metrics.decisions import calibration_bins, threshold_curve
@@ -17,7 +18,7 @@ _BLUE, _ORANGE, _GREY = "#2563eb", "#d9610b", "#9aa3af"
 _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": matplotlib.cycler(color=[_BLUE, _ORANGE, "#15803d"]),
+    "axes.prop_cycle": cycler(color=[_BLUE, _ORANGE, "#15803d"]),
     "legend.frameon": False,
     "svg.fonttype": "none",
     "text.parse_math": False,  # a label such as $5 is text

@@ -129,9 +129,8 @@ class TsdaeArguments(TsdaeOptions, Arguments):
 
     def recipe_values(self, tuned_embedder: bool = False) -> recipes.Recipe:
         name = self.recipe if "recipe" in self.given else "fast" if tuned_embedder else "default"
-        open_ended = {"recipe": name, "num_train_epochs": 1, "dropout": None, "frozen_share": None}
         overlay = recipes.TUNED_EMBEDDER if tuned_embedder and name != "paper" else {}
-        return open_ended | recipes.TSDAE_RECIPES[str(name)] | overlay
+        return {"recipe": name} | recipes.TSDAE_RECIPES[str(name)] | overlay
 
     def check(self) -> None:
         super().check()

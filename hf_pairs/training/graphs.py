@@ -32,8 +32,8 @@ class ReplayedStep:
         self.grads: dict[Tensor, Tensor] = {}
         self.seen: Counter[Any] = Counter()
         self.graphs: dict[Any, tuple[list[Tensor], Callable[[], Tensor]]] = {}
-        cuda = self.weights[0].is_cuda
-        self.stream, self.pool = (torch.cuda.Stream(), torch.cuda.graph_pool_handle()) if cuda else (None, None)
+        self.stream: Any = torch.cuda.Stream() if self.weights[0].is_cuda else None
+        self.pool: Any = None if self.stream is None else torch.cuda.graph_pool_handle()
 
     def __call__(self, batch: Any) -> Tensor:
         tensors, structure = tree_flatten(batch)

@@ -62,6 +62,7 @@ class TsdaeOptions(Options):
     decoder: float | None = option("the weight of the decoder's loss")
     bag: float | None = option("the weight of the bag-of-words loss")
     neighbours: float | None = option("the share of the bag of words that comes from a sentence's neighbours")
+    idf: bool | None = option("weigh rare words more in the bag of words", nargs="?", const=True)
     anchor: float | None = option("the weight that holds vectors near the starting model's")
     head_lr_scale: float | None = option("the learning rate of the heads, as a multiple of the encoder's")
     untie_decoder: bool = option("give the decoder its own copy of the encoder's weights", False)

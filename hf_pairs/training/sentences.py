@@ -8,7 +8,6 @@ from typing import Any
 
 import datasets
 import numpy as np
-import torch
 import xxhash
 
 from hf_pairs.data.bags import bag_targets
@@ -46,7 +45,7 @@ def tokenize(corpus: Corpus, collator: DataCollatorForDenoising, config: Any) ->
     return _map(corpus.dataset(), columns, features, 2000, key, "Tokenising")
 
 
-def add_targets(dataset: Any, neighbour_share: float | None, start: Encoder | None) -> Any:
+def add_targets(dataset: Any, token_weights: np.ndarray, neighbour_share: float | None, start: Encoder | None) -> Any:
     """Add bags of words unless `neighbour_share` is None, and with a `start` model, anchor vectors."""
     if neighbour_share is None and start is None:
         return dataset
@@ -56,23 +55,26 @@ def add_targets(dataset: Any, neighbour_share: float | None, start: Encoder | No
         if start:
             with progress_bar(len(ids), "anchors", start.progress) as bar:
                 vectors = start.encode_tokens(ids, bar)
-        bags = {} if neighbour_share is None else bag_targets(ids, batch["word_starts"], neighbour_share, vectors)
+        bags = (
+            {}
+            if neighbour_share is None
+            else bag_targets(ids, batch["word_starts"], token_weights, neighbour_share, vectors)
+        )
         return dict(batch) | bags | ({} if vectors is None else {"anchor": vectors})
 
     features = dict(dataset.features) | (_lists("anchor") if start else {})
     features |= {} if neighbour_share is None else _lists("bag_ids", "bag_weights")
     even_block = math.ceil(len(dataset) / math.ceil(len(dataset) / BLOCK))
-    return _map(
-        dataset, columns, features, even_block, (neighbour_share, start and start.fingerprint()), "Finding neighbours"
-    )
+    key = (token_weights.tobytes(), neighbour_share, start and start.fingerprint())
+    return _map(dataset, columns, features, even_block, key, "Finding neighbours")
 
 
-def token_counts(dataset: Any, vocabulary: int) -> torch.Tensor:
+def token_counts(dataset: Any, vocabulary: int) -> np.ndarray:
     counts = np.zeros(vocabulary)
     for batch in dataset.with_format("arrow").iter(BLOCK):
         ids, word_starts = (batch[name].combine_chunks().flatten().to_numpy() for name in ("input_ids", "word_starts"))
         counts += np.bincount(ids[word_starts != FIXED], minlength=vocabulary)
-    return torch.from_numpy(counts)
+    return counts
 
 
 def token_statistics(dataset: Any, tokenizer: Any, max_length: int) -> dict[str, float]:
@@ -83,7 +85,7 @@ def token_statistics(dataset: Any, tokenizer: Any, max_length: int) -> dict[str,
             "Truncated %d text(s) to %d tokens; see --max_seq_length and --split_sentences.", truncated, max_length
         )
     counts = token_counts(dataset, len(tokenizer))
-    unknown = 0.0 if tokenizer.unk_token_id is None else float(counts[tokenizer.unk_token_id] / counts.sum().clamp(1))
+    unknown = 0.0 if tokenizer.unk_token_id is None else float(counts[tokenizer.unk_token_id] / max(1, counts.sum()))
     if unknown > _HIGH_UNKNOWN_SHARE:
         logger.warning(
             "%.0f%% of the tokens are unknown to this model, which can't learn from them. "

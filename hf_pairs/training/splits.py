@@ -64,7 +64,8 @@ class PairSplits:
 
 def _hold_out(pairs: Pairs, classes: np.ndarray, generator: np.random.Generator) -> np.ndarray:
     """A tenth of each class, but never its last pair. Copies of a pair stay on one side."""
-    keys, held = pairs.identities(), set()
+    keys = pairs.identities()
+    held: set[frozenset[str]] = set()
     first_rows = {key: row for row, key in reversed(list(enumerate(keys)))}
     distinct = np.sort(list(first_rows.values()))
     for members in (distinct[classes[distinct] == value] for value in np.unique(classes)):

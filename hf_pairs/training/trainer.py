@@ -3,8 +3,7 @@
 import json
 import logging
 import math
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +25,7 @@ from hf_pairs.reports.page import render_report
 from hf_pairs.training import folders
 from hf_pairs.training.callbacks import DIVERGED, Guard, Progress
 from hf_pairs.training.graphs import STEPS_THAT_REPAY_COMPILING, ReplayedStep, compile_layers
+from hf_pairs.training.memory import advice_when_out_of_memory, reusing_freed_memory
 
 logger = logging.getLogger(__name__)
 
@@ -63,13 +63,17 @@ class PackedTrainer(Trainer):
         model.config.update(
             {f"{name}_token_id": getattr(tokenizer, f"{name}_token_id") for name in ("bos", "eos", "pad")}
         )
-        super().__init__(model.float(), args, processing_class=tokenizer, **options)
+        # Loaded weights lie in a file's memory map, where the kernels' rounding depends on their offsets.
+        for weight in model.float().parameters():
+            weight.data = weight.data.clone()
+        super().__init__(model, args, processing_class=tokenizer, **options)
 
         self.results: dict[str, Any] = {}
         self.notes: dict[str, Any] = {}
         self.copies: dict[str, Weights] = {}
-        self.guard, self.replayed_step = Guard(self.accelerator), None
-        self._own_metrics, self.compute_metrics = self.compute_metrics, self._all_metrics
+        self.replayed_step: ReplayedStep | None = None
+        self.guard = Guard(self.accelerator)
+        self._own_metrics, self.compute_metrics = options.get("compute_metrics"), self._all_metrics
         self.remove_callback(PrinterCallback)
         self.remove_callback(DEFAULT_PROGRESS_CALLBACK)
         self.add_callback(Progress())
@@ -149,10 +153,13 @@ class PackedTrainer(Trainer):
         if self.replays and args.device.type == "cuda" and steps >= STEPS_THAT_REPAY_COMPILING:
             compile_layers(self.model.encoder)
 
-        with _advice_when_out_of_memory():
+        with advice_when_out_of_memory(), reusing_freed_memory(args.use_cpu):
             if not checkpoint:
                 self.copies.clear()
                 self.before_training()
+            # Accelerate 1.16 never wraps a model for DDP once it has been evaluated: each process would train alone.
+            if self.model_wrapped is self.model and self.model.__dict__.pop("_is_accelerate_prepared", False):
+                self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
             set_seed(args.seed + args.process_index)  # or every process would draw the same dropout
             with self.guard.catching_signals():
                 output = super().train(checkpoint and str(checkpoint), **options)
@@ -167,8 +174,8 @@ class PackedTrainer(Trainer):
         eager = super().training_step
         if not self.replays:
             return eager(model, inputs, num_items_in_batch)
-        step = self.replayed_step = self.replayed_step or ReplayedStep(lambda batch: eager(model, *batch), model)  # type: ignore[assignment]
-        return step((inputs, num_items_in_batch))  # type: ignore[misc]
+        self.replayed_step = self.replayed_step or ReplayedStep(lambda batch: eager(model, *batch), model)
+        return self.replayed_step((inputs, num_items_in_batch))
 
     def autocast_smart_context_manager(self, cache_enabled: bool | None = True) -> AbstractContextManager[Any]:
         if self.cpu_bf16:
@@ -296,16 +303,3 @@ class PackedTrainer(Trainer):
     def _check_weights(self) -> None:
         if not torch.nn.utils.get_total_norm(self.model.parameters()).isfinite():
             raise RunError(DIVERGED.format(what="a weight", step=self.state.global_step))
-
-
-@contextmanager
-def _advice_when_out_of_memory() -> Iterator[None]:
-    try:
-        yield
-    except (RuntimeError, MemoryError) as error:
-        if not (isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)):
-            raise
-        raise RunError(
-            "Out of memory. Lower --per_device_train_batch_size and raise --gradient_accumulation_steps to match, "
-            "which gives the same gradient, or lower --max_seq_length or --per_device_eval_batch_size."
-        ) from error

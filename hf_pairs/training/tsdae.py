@@ -12,6 +12,7 @@ import torch
 from accelerate.utils import broadcast_object_list
 from transformers import set_seed
 
+from hf_pairs.data.bags import idf_weights
 from hf_pairs.data.collators import DataCollatorForDenoising
 from hf_pairs.data.corpus import BLOCK, Corpus
 from hf_pairs.data.epochs import Stream, Visits
@@ -80,8 +81,10 @@ class TsdaeTrainer(PackedTrainer):
         self.corpus = self._visited_part(corpus)
         self.train_dataset, self.eval_dataset = map(self._tokenize, (self.corpus, self.held_out))
         self.results |= sentences.token_statistics(self.train_dataset, tokenizer, config.max_seq_length)
+        counts = sentences.token_counts(self.train_dataset, len(model.get_input_embeddings().weight))
+        self.token_weights = idf_weights(counts, len(self.corpus)) if args.idf else np.ones(len(counts))
         if "bag" in model.objectives:
-            model.objectives["bag"].set_counts(sentences.token_counts(self.train_dataset, len(model.heads[0].bias)))
+            model.objectives["bag"].set_counts(torch.from_numpy(counts * self.token_weights))
 
     def _split(self, args: TsdaeArguments, train: Any, validation: Any) -> Corpus:
         """Set `held_out`, and return the texts to train on, which don't include it."""
@@ -111,7 +114,13 @@ class TsdaeTrainer(PackedTrainer):
 
     def settings(self) -> dict[str, Any]:
         args, config, collator = self.args, self.model.config, self.data_collator
-        own = {"recipe": args.recipe, **config.objectives, "neighbours": args.neighbours, "pooling": config.pooling}
+        own = {
+            "recipe": args.recipe,
+            **config.objectives,
+            "neighbours": args.neighbours,
+            "idf": args.idf,
+            "pooling": config.pooling,
+        }
         noise = {"noise": collator.noise, "noise_ratio": collator.noise_ratio, "word_boundaries": args.word_boundaries}
         return (
             own | noise | {"tie_decoder": config.tie_decoder, "head_lr_scale": args.head_lr_scale} | super().settings()
@@ -141,7 +150,9 @@ class TsdaeTrainer(PackedTrainer):
         objectives = self.model.config.objectives
         share = self.args.neighbours if "bag" in objectives else None
         with self._weights(self.copies.get("start")), self._mixed_precision(), self.args.main_process_first():
-            return sentences.add_targets(dataset, share, self._encoder() if "anchor" in objectives else None)
+            return sentences.add_targets(
+                dataset, self.token_weights, share, self._encoder() if "anchor" in objectives else None
+            )
 
     def training_examples(self) -> Any:
         if (stream := self.corpus.stream) is None:
@@ -274,8 +285,8 @@ def _apply_recipe(model: Any, args: TsdaeArguments, sentences: int) -> None:
     """Complete `args` for this model and corpus, and give the model its pooling and objectives."""
     tuned = model.config.embedder is not None
     args.follow(args.recipe_values(tuned))
-    if "num_train_epochs" not in recipes.TSDAE_RECIPES[str(args.recipe)]:
-        args.follow({"num_train_epochs": recipes.epochs_for(sentences)})
+    if args.length:
+        args.follow({"num_train_epochs": recipes.epochs_for(sentences, args.length)})
     if not (args.decoder or args.bag):
         raise InputError("--decoder and --bag are both 0, which leaves nothing to learn. Give one of them a weight.")
     set_seed(args.seed)

@@ -1,0 +1,44 @@
+"""Trains each method at a total batch of 8, in however many processes it is launched, and saves each one's weights."""
+
+import os
+import sys
+from pathlib import Path
+
+import torch
+from tiny import PAIRS, TEXTS
+
+from hf_pairs import PairArguments, PairClassifier, PairTrainer, TsdaeArguments, TsdaeModel, TsdaeTrainer
+
+RUNS = {
+    "default": {"anchor": 1},
+    "fast": {"recipe": "fast"},
+    "paper": {"recipe": "paper"},
+    "streaming": {"streaming": True, "max_steps": 10},
+    "pairs": {"symmetric": True, "freeze_layers": 1, "class_weights": "balanced"},
+}
+
+
+def train(name, model, folder, resume=None):
+    """51 examples, so that the last batch of an epoch is short and doesn't divide among the processes."""
+    flags = {"per_device_train_batch_size": 8 // int(os.environ.get("WORLD_SIZE", 1)), "num_train_epochs": 2}
+    flags |= {"dropout": 0, "optim": "sgd", "learning_rate": 0.05, "per_device_eval_batch_size": 8, "save_steps": 9}
+    flags |= {"output_dir": f"{folder}/{name}", **RUNS[name]}
+    torch.manual_seed(0)
+    if name == "pairs":
+        trainer = PairTrainer(
+            PairClassifier.from_encoder(model), PairArguments(**flags), PAIRS[:51], PAIRS[99:200], PAIRS[200:301]
+        )
+    else:
+        trainer = TsdaeTrainer(TsdaeModel.from_encoder(model), TsdaeArguments(**flags), TEXTS[:51], TEXTS[99:200])
+    trainer.train(resume)
+    if trainer.args.process_index:
+        trainer.save_model(f"{folder}/written-by-another-rank")
+    else:
+        trainer.save_model()
+    return trainer.model.state_dict(), trainer.results
+
+
+if __name__ == "__main__":
+    results = {name: train(name, sys.argv[1], "two") for name in RUNS}
+    results["resumed"] = train("default", sys.argv[1], "resumed", "two/default/checkpoint-9")
+    torch.save(results, Path(f"rank-{os.environ['RANK']}.pt"))

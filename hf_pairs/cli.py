@@ -1,5 +1,6 @@
 """The `hf-pairs` command: pick the verb, and turn a failure into one message."""
 
+import io
 import logging
 import os
 import sys
@@ -31,6 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for verb, summary in VERBS.items():
         verbs.add_parser(verb, help=summary)
     _log_to_stderr()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         verb = parser.parse_args(argv[:1]).verb
         command = import_module(f"hf_pairs.commands.{verb.replace('-', '_')}")

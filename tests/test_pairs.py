@@ -117,6 +117,12 @@ def test_balanced_weights_weigh_the_loss(tiny):
     assert (losses / np.log(2)).tolist() == pytest.approx(trainer.model.config.class_weights)
 
 
+def test_calibration_leaves_the_effect_of_balanced_weights(tiny):
+    rows = [row | {"label": int(row["label"] == "yes" and row["id"] % 4 == 0)} for row in PAIRS]
+    results = trained(tiny(), rows[:250], rows[250:], class_weights="balanced", learning_rate=1e-3).results
+    assert results["calibration_shift"][0] < -0.5 and results["threshold"] < 0.4 and results["eval_recall"] > 0.5
+
+
 def test_a_stratified_tenth_is_held_out_and_copies_stay_together(tiny):
     rows = relabelled(lambda row: int(row["id"] < 50))
     swapped = [row | {"sentence1": row["sentence2"], "sentence2": row["sentence1"]} for row in rows]
@@ -172,6 +178,13 @@ def test_a_long_pair_keeps_part_of_both_sides(tiny):
         ["my " * 99], ["is " * 50]
     )
     assert sorted(np.bincount(columns["token_type_ids"][0])) in ([9, 11], [10, 10]) and columns["truncated"] == [True]
+
+
+def test_two_huge_texts_give_the_tokens_of_two_long_ones(tiny):
+    tokenizer, text = AutoTokenizer.from_pretrained(tiny()), " ".join(TEXTS)
+    found = DataCollatorForPairs(tokenizer, max_length=20).tokenize([text * 20, text], [text[9:] * 9, "is"])
+    expected = tokenizer([text[:900], text[:900]], [text[9:500], "is"], truncation=True, max_length=20)
+    assert found["input_ids"] == expected["input_ids"]
 
 
 def test_test_data_is_counted_but_never_moves_the_model(tiny):

@@ -126,6 +126,11 @@ def test_windows_1252_is_found_far_into_a_file():
     assert Texts.read(saved("a.txt", ("plain line\n" * 50_000 + "café’s").encode("cp1252"))).texts[-1] == "café’s"
 
 
+def test_a_first_row_without_a_label_is_no_title():
+    rows = [["The first text", "has no score", None], *ROWS]
+    assert read(saved("a.csv", table(rows, header=None))) == rows
+
+
 def test_one_column_keeps_its_commas():
     texts = ["Hello, you", "Well, then", "No comma"]
     assert Texts.read(saved("a.csv", "\n".join(["text", *texts]))).texts == texts
@@ -185,6 +190,7 @@ def labelled(labels, column="label"):
         (["entailment", "entailment", "not_entailment"], ("not_entailment", "entailment"), [1, 1, 0]),
         (["non-duplicate", "duplicate"], ("non-duplicate", "duplicate"), [0, 1]),
         (["merge", "keep", "keep"], ("keep", "merge"), [1, 0, 0]),
+        ([0, "N/A", 1], (0, 1), [0, None, 1]),
         ([-1, 1], (-1, 1), [0, 1]),
         ([-1, 0, 1, None], (0, 1), [None, 0, 1, None]),
         (["b", "c", "a", -1], ("a", "b", "c"), [1, 2, 0, None]),
@@ -202,6 +208,8 @@ def test_labels_can_be_told_what_they_are():
     assert LabelSet.infer(labelled([0, 1]), positive="0").classes == (1, 0)
     assert LabelSet.infer(labelled([1, 2, 3], "score")).classes == ()
     assert LabelSet.infer(labelled([1, 2, 3], "score"), task="classification").classes == (1, 2, 3)
+    with pytest.raises(InputError, match="row 3: with 'unsure', the labels mix"):
+        LabelSet.infer(labelled([0, 1, "unsure"]))
     with pytest.raises(InputError, match="row 2: the label 'maybe'"):
         LabelSet(("no", "yes")).encode(labelled(["yes", "maybe"]))
 

@@ -90,6 +90,20 @@ def test_a_signal_saves_and_prints_the_command_that_resumes(command, cli, number
     assert_same(weights("out"), weights("unbroken"), 0)
 
 
+def test_resuming_after_the_last_step_takes_no_further_one(command, cli):
+    flags = [*command, "--max_steps", 3, "--save_steps", 3, "--lr_scheduler_type", "constant"]
+    cli(*flags, "--output_dir", "unbroken")
+    assert cli(*flags, "--output_dir", "out", "--resume_from_checkpoint", "unbroken/checkpoint-3").status == 0
+    assert_same(weights("out"), weights("unbroken"), 0)
+
+
+def test_another_programs_checkpoints_are_left_alone(command, cli):
+    Path("out/checkpoint-7").mkdir(parents=True)
+    Path("out/checkpoint-7/trainer_state.json").write_text('{"global_step": 7}')
+    for flags in ([], ["--resume_from_checkpoint", "last"]):
+        assert cli(*command, "--output_dir", "out", *flags).status == 2 and checkpoints("out")
+
+
 def test_a_streamed_run_resumes_exactly(tiny, files, cli):
     flags = ["tsdae", "--model_name_or_path", tiny(), "--train_file", files / "texts.txt", "--streaming", "--anchor", 1]
     flags += ["--max_steps", 9, "--save_steps", 5]

@@ -14,6 +14,8 @@ from hf_pairs.data.packing import IGNORED, flatten, pack, token_places
 from hf_pairs.data.words import FIXED, tokenize_words
 from hf_pairs.errors import InputError
 
+LONGEST_BY_DEFAULT = 512
+
 Features = Sequence[Mapping[str, Any]]
 
 
@@ -41,11 +43,10 @@ class DataCollatorForDenoising:
             raise InputError(f"The noise is {found}. Expected one of {', '.join(NOISES)}, at 0 or more and below 1.")
         if self.noise == "mask" and self.tokenizer.mask_token_id is None:
             raise InputError("--noise mask needs a mask token, which this tokenizer lacks. Choose another noise.")
-        self.max_length = self.max_length or min(512, self.tokenizer.model_max_length)
 
     def tokenize(self, texts: Sequence[str]) -> dict[str, Any]:
         """Columns to cache, as in `dataset.map(collator.tokenize, input_columns="text", batched=True)`."""
-        return tokenize_words(self.tokenizer, texts, self.max_length or 0, self.treebank, self.prompt)
+        return tokenize_words(self.tokenizer, texts, _limit(self), self.treebank, self.prompt)
 
     def damage(self, features: Sequence[Any]) -> list[np.ndarray]:
         """Each example's tokens after the noise."""
@@ -80,7 +81,7 @@ class DataCollatorForDenoising:
             words = {token: id for token, id in tokenizer.get_vocab().items() if token.lstrip("Ġ▁").isalpha()}
             marked = [id for token, id in words.items() if token[0] in "Ġ▁"]  # where these begin words, others don't
             fillers = sorted(marked if len(marked) > len(words) / 10 else words.values())
-        return Noise(self.noise, self.noise_ratio, np.array(fillers, dtype=np.int64), self.max_length or 0)
+        return Noise(self.noise, self.noise_ratio, np.array(fillers, dtype=np.int64), _limit(self))
 
     def _tokenized(self, features: Sequence[Any]) -> Features:
         features = [{"text": feature} if isinstance(feature, str) else feature for feature in features]
@@ -132,14 +133,26 @@ class DataCollatorForPairs:
 
     def tokenize(self, first: Sequence[str], second: Sequence[str]) -> dict[str, Any]:
         """Columns to cache. A long pair loses tokens from whichever side is the longer."""
-        limit = self.max_length or min(512, self.tokenizer.model_max_length)
-        options = {"truncation": "longest_first", "max_length": limit, "return_token_type_ids": True}
+        first, second = zip(*map(self._clipped, first, second), strict=True)
+        options = {"truncation": "longest_first", "max_length": _limit(self), "return_token_type_ids": True}
         batch = self.tokenizer(list(first), list(second), return_attention_mask=False, **options)
         columns = dict(batch) | {"truncated": [bool(encoding.overflowing) for encoding in batch.encodings]}
         if self.symmetric:
             swapped = self.tokenizer(list(second), list(first), return_attention_mask=False, **options)
             columns |= {f"swapped_{name}": values for name, values in swapped.items()}
         return columns
+
+    def _clipped(self, *texts: str) -> Sequence[str]:
+        """Cut long texts well past what is kept, since the tokenizer builds every pairing of their overflowing parts."""
+        room = 2 * _limit(self)
+        if max(map(len, texts)) < 4 * room:
+            return texts
+        spans = [e.offsets for e in self.tokenizer(list(texts), add_special_tokens=False, verbose=False).encodings]
+        # The longer side stays the longer, as it is given the odd token.
+        ends = [room + 32 * (len(own) > min(map(len, spans))) for own in spans]
+        return [
+            text[: own[end][0]] if end < len(own) else text for text, own, end in zip(texts, spans, ends, strict=True)
+        ]
 
     def __call__(self, features: Features) -> dict[str, torch.Tensor]:
         if ("swapped_input_ids" if self.symmetric else "input_ids") not in features[0]:
@@ -166,6 +179,10 @@ class DataCollatorForPairs:
             labels[labels == IGNORED] += 1e-5  # a score of exactly -100 must still count
             batch["labels"] = torch.from_numpy(np.where(_fillers(features) | np.isnan(labels), IGNORED, labels))
         return batch
+
+
+def _limit(collator: DataCollatorForDenoising | DataCollatorForPairs) -> int:
+    return collator.max_length or min(LONGEST_BY_DEFAULT, collator.tokenizer.model_max_length)
 
 
 def _with_columns(features: Features, columns: Mapping[str, Any]) -> Features:

@@ -162,7 +162,9 @@ def _layout(name: str, head: list[Record], known: Collection[str]) -> _Layout:
         index, has_header = head.index(header), True
     else:
         usual = max(widths, key=lambda width: (widths.count(width), width))
-        index = next(index for index, width in enumerate(widths) if width >= usual)
+        # A title has one filled cell or too few of them; a row whose last cell is empty is still a row.
+        full = (len(cells) >= usual and sum(map(bool, cells)) >= min(2, usual) for _, cells in head)
+        index = next((index for index, is_full in enumerate(full) if is_full), 0)
         has_header = _is_header(index, head) and (usual > 1 or head[index][1][0].isidentifier())
     start, cells = head[index]
     if index:

@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 Label = bool | int | float | str
 
 MAX_NUMBERED_CLASSES = 10
+_SPELLED = {"true": True, "false": False} | dict.fromkeys(("", "nan", "na", "n/a", "#n/a", "null"))
 _YES = re.compile(
     r"^(y|t|ja|oui|s[ií]|wahr|vrai)$|^(yes|true|pos|same|dup|para|match|entail|equiv|similar|rele|rela|equal|ident)"
 )
@@ -25,10 +26,10 @@ _NO = re.compile(r"^(n|f|nein|faux)$|^(no|fals|neg|diff|dis|un|mis|irr|contra|ot
 
 
 def parse_label(text: str) -> Label | None:
-    """A cell as the number, truth value or name that it spells; None if it is empty."""
+    """A cell as the number, truth value or name that it spells; None if it is empty or says so."""
     if (number := as_number(text)) is not None and not re.match(r"0\d", text):
         return int(number) if number.is_integer() else number
-    return {"true": True, "false": False, "": None}.get(text.casefold(), text)
+    return _SPELLED.get(text.casefold(), text)
 
 
 def label_key(label: Any) -> Any:
@@ -109,6 +110,14 @@ class LabelSet:
         many = len(numeric) > MAX_NUMBERED_CLASSES or column_key(pairs.label_column or "") == "score"
         if task == "regression" or (task is None and len(numeric) > 2 and (real or many)):
             return cls()
+        named = [key for key in counts if isinstance(key, str) and as_number(key) is None]
+        if task is None and named and len(counts) > 2 and (numbers := [key for key in counts if key in numeric]):
+            odd = min(named, numbers, key=lambda keys: sum(counts[key] for key in keys))[0]
+            place = pairs.places[list(map(label_key, pairs.labels)).index(odd)]
+            raise InputError(
+                f"{place}: with {spelling[odd]!r}, the labels mix numbers and names. "
+                "Mend it, or add --task classification if it is a class of its own."
+            )
         keys = sorted(counts, key=lambda key: (isinstance(key, str), key))
         if len(keys) == 2:
             keys = positive_last(sorted(keys, key=lambda key: -counts[key]))

@@ -108,6 +108,8 @@ class Table:
             return self.column(chosen, "--label_column")
         others = [column for column in self.columns if column not in texts]
         if not self.has_header:
+            head = list(islice(self, 100))
+            others = [column for column in others if any(row.text(column) for row in head)]
             return others[0] if len(others) == 1 else None
         return next((column for name in LABEL_NAMES if (column := self.find(name)) in others), None)
 

@@ -23,7 +23,7 @@ def to_predictions(logits: np.ndarray, regression: bool) -> np.ndarray:
     return logits[:, 0] if regression else special.expit(logits[:, 0])
 
 
-def fit_calibration(logits: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
+def fit_calibration(logits: np.ndarray, targets: np.ndarray, may_shift: bool = True) -> tuple[float, np.ndarray]:
     """The scale and shift for the logits that make the best probabilities.
 
     The candidates are no change, a temperature, and a temperature with a shift. Each must beat the simpler one
@@ -34,7 +34,7 @@ def fit_calibration(logits: np.ndarray, targets: np.ndarray) -> tuple[float, np.
     if len(targets) < _LEAST_PAIRS or len(set(targets)) < 2:
         return chosen
     folds = np.random.default_rng(0).permutation(len(targets)) % _FOLDS
-    for with_shift in (False, True):
+    for with_shift in (False, True) if may_shift else (False,):
         losses = np.empty(len(targets))
         for fold in range(_FOLDS):
             held = folds == fold

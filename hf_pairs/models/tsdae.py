@@ -84,7 +84,8 @@ class TsdaeModel(PackedModel):
         named = isinstance(encoder, str | os.PathLike)
         objectives = {"decoder": 1.0} if objectives is None else objectives
         saved = (saved_config(encoder, **options) if named else None) or {}
-        if saved.get("model_type") == cls.config_class.model_type:
+        # With no objectives, an export's stock files say all there is to know.
+        if saved.get("model_type") == cls.config_class.model_type and (objectives or "encoder" in saved):
             model = cls.from_pretrained(encoder, **options)
             if "encoder" not in saved:  # an export is a sentence-transformers model
                 model.config.embedder = model.config.embedder or {}

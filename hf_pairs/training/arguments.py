@@ -49,6 +49,9 @@ class Arguments(Options, TrainingArguments):
         # The collator reads columns that the model doesn't; the filter would hide a NaN, and wait for the GPU.
         self.remove_unused_columns = self.logging_nan_inf_filter = False
         self.average_tokens_across_devices = True
+        self.ddp_find_unused_parameters: bool = self.ddp_find_unused_parameters is not False
+        if self.early_stopping_patience:
+            self.restore_callback_states_from_checkpoint = True
         try:
             super().__post_init__()
         except ValueError as error:
@@ -157,6 +160,7 @@ class PairArguments(PairOptions, Arguments):
 
     def check(self) -> None:
         super().check()
-        ThresholdRule.parse(self.threshold)
+        if self.threshold is not None:
+            ThresholdRule.parse(self.threshold)
         if self.average_decay and (self.load_best_model_at_end or self.early_stopping_patience):
             raise InputError("--average_decay keeps the averaged weights, and can't also keep the best checkpoint's.")

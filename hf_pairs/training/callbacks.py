@@ -54,15 +54,17 @@ class Guard(TrainerCallback):
 
     def __init__(self, accelerator: Any) -> None:
         self.accelerator = accelerator
-        self.signalled = self.stopped = False
+        self.begun = self.signalled = self.stopped = False
         self.saved_at, self.bad_logs = time.monotonic(), 0
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
         def note(*_: Any) -> None:
+            if not self.begun:  # there is nothing to save while the data is being prepared
+                raise KeyboardInterrupt
             self.signalled = True
 
-        self.signalled = self.stopped = False
+        self.begun = self.signalled = self.stopped = False
         caught = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
         before = {number: signal.signal(number, note) for number in caught}
         try:
@@ -83,13 +85,14 @@ class Guard(TrainerCallback):
         control.should_training_stop |= self.stopped
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if self.stopped:  # this is no real end of an epoch, and the checkpoint is already saved
+        if self.stopped and state.epoch % 1:  # this is no real end of an epoch, and the checkpoint is already saved
             control.should_evaluate = control.should_save = False
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.saved_at = time.monotonic()
 
-    on_train_begin = on_save
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.begun, self.saved_at = True, time.monotonic()
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
         if "loss" in logs:

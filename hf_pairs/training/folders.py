@@ -30,13 +30,18 @@ def checkpoints(folder: str | Path) -> list[Path]:
     return sorted(found, key=lambda path: int(path.name.removeprefix("checkpoint-")))
 
 
-def is_whole(checkpoint: Path) -> bool:
-    """The Trainer's state is the last file written, and the others must not have been removed since."""
+def is_finished(checkpoint: Path) -> bool:
+    """The Trainer's state is the last file written."""
     try:
-        json.loads((checkpoint / TRAINER_STATE).read_bytes())
+        return bool(json.loads((checkpoint / TRAINER_STATE).read_bytes()))
     except (OSError, ValueError):
         return False
-    return all((checkpoint / name).exists() for name in (RUN_NOTES, "model.safetensors", "optimizer.pt"))
+
+
+def is_whole(checkpoint: Path) -> bool:
+    """Whether training can go on from it: it was finished, and nothing has been removed from it since."""
+    needed = (RUN_NOTES, RUN_WEIGHTS, "model.safetensors", "optimizer.pt")
+    return is_finished(checkpoint) and all((checkpoint / name).exists() for name in needed)
 
 
 def checkpoint_to_resume(args: Any, wanted: str | bool | None) -> Path | None:
@@ -46,9 +51,12 @@ def checkpoint_to_resume(args: Any, wanted: str | bool | None) -> Path | None:
     if str(wanted).lower() in ("last", "true"):
         if "output_dir" not in args.given:
             raise InputError("--resume_from_checkpoint last needs the --output_dir of the run to resume.")
-        return next(filter(is_whole, reversed(checkpoints(args.output_dir))), None)
+        found = checkpoints(args.output_dir)
+        wanted = next((str(path) for test in (is_whole, is_finished) for path in reversed(found) if test(path)), None)
+        if wanted is None:
+            return None
     if not is_whole(path := Path(str(wanted))):
-        raise InputError(f"{wanted} is not a whole checkpoint. --resume_from_checkpoint last takes the newest that is.")
+        raise InputError(f"{wanted} is not a whole checkpoint of hf_pairs, with its optimiser, so it can't be resumed.")
     return path
 
 
@@ -65,7 +73,7 @@ def check_output_dir(args: Any, resuming: bool) -> None:
     names = ("config.json",) if resuming else (*EXPORTED, RESULTS, REPORT, PREDICTIONS)
     if found := next((name for name in names if (folder / name).exists()), None):
         raise InputError(f"{folder} already has {found}. Choose another --output_dir, or add --overwrite_output_dir.")
-    if not resuming and any(map(is_whole, checkpoints(folder))):
+    if not resuming and checkpoints(folder):
         raise InputError(
             f"{folder} has the checkpoints of an unfinished run. "
             "Add --resume_from_checkpoint last to go on, or --overwrite_output_dir to start again."
@@ -75,5 +83,6 @@ def check_output_dir(args: Any, resuming: bool) -> None:
 def clear_checkpoints(folder: str | Path, resuming: bool) -> None:
     """Remove an earlier run's checkpoints, or on resuming, half-written ones that would crowd out whole ones."""
     for checkpoint in checkpoints(folder):
-        if not (resuming and is_whole(checkpoint)):
+        is_ours = any(checkpoint.glob(f"*{RUN_WEIGHTS}*")) or not any(checkpoint.iterdir())
+        if not resuming or (is_ours and not is_finished(checkpoint)):
             shutil.rmtree(checkpoint)

@@ -77,7 +77,7 @@ class PairOptions(Options):
     pooling: str | None = option("native (the architecture's own head), cls, mean or layers")
     task: str | None = option("classification or regression (default: found from the labels)")
     positive_label: str | None = option("which of two labels means yes")
-    threshold: str = option("a number, f1, accuracy, precision:0.95 or recall:0.95", "0.5")
+    threshold: str | None = option("a number (default: 0.5), f1, accuracy, precision:0.95 or recall:0.95")
     symmetric: bool = option("the order of the two texts doesn't matter", False)
     class_weights: str | None = option("`balanced` weighs each class by the inverse of its frequency")
     freeze_encoder: bool = option("train the head alone", False)

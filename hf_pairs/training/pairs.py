@@ -10,9 +10,10 @@ import numpy as np
 import torch
 import xxhash
 from accelerate.utils import broadcast_object_list, gather_object
+from scipy import special
 from transformers import set_seed
 
-from hf_pairs.data.collators import DataCollatorForPairs
+from hf_pairs.data.collators import LONGEST_BY_DEFAULT, DataCollatorForPairs
 from hf_pairs.data.labels import LabelSet, Pairs
 from hf_pairs.data.packing import IGNORED
 from hf_pairs.data.writing import write_rows
@@ -20,6 +21,7 @@ from hf_pairs.errors import InputError
 from hf_pairs.inference.classifier import Classifier
 from hf_pairs.metrics.decisions import ThresholdRule, fit_calibration, to_predictions
 from hf_pairs.metrics.scores import pair_scores
+from hf_pairs.models.backbone import position_limit
 from hf_pairs.training import folders
 from hf_pairs.training.arguments import PairArguments
 from hf_pairs.training.callbacks import WeightAverage
@@ -28,7 +30,6 @@ from hf_pairs.training.trainer import PackedTrainer
 
 logger = logging.getLogger(__name__)
 
-_LONGEST_BY_DEFAULT = 512
 _MISTAKES_SHOWN = 10
 
 
@@ -56,8 +57,10 @@ class PairTrainer(PackedTrainer):
         _fit_head(model, args, self.labels, targets)
         super().__init__(model, args, data_collator=data_collator, eval_dataset=splits.validation, **options)
 
-        config, limit = model.config, model.length_limit(self.processing_class, args.max_seq_length)
-        config.max_seq_length = args.max_seq_length or min(limit, _LONGEST_BY_DEFAULT)
+        # Not the tokenizer's own limit, which a sentence encoder sets for single texts.
+        config, usual = model.config, min(LONGEST_BY_DEFAULT, position_limit(model.encoder.base_model))
+        wanted = args.max_seq_length or getattr(data_collator, "max_length", None) or config.max_seq_length or usual
+        config.max_seq_length = model.length_limit(self.processing_class, wanted)
         self.data_collator = replace(
             data_collator or DataCollatorForPairs(self.processing_class),
             max_length=config.max_seq_length,
@@ -120,12 +123,16 @@ class PairTrainer(PackedTrainer):
         pairs, targets = splits.validation, self.labels.encode(splits.validation)
         logits = self._logits(pairs)
         if self.labels.classes:
-            scale, shift = broadcast_object_list([fit_calibration(logits, targets)])[0]
+            # A shift would undo the class weights. With two classes, the threshold can move to keep their effect.
+            may_shift = self.labels.is_binary or not config.class_weights
+            scale, shift = broadcast_object_list([fit_calibration(logits, targets, may_shift)])[0]
             self.model.rescale(scale, shift)
             logits = logits * scale + shift
             self.results |= {"calibration_scale": scale, "calibration_shift": shift.tolist()}
         if self.labels.is_binary:
-            config.threshold = ThresholdRule.parse(self.args.threshold).fit(to_predictions(logits, False), targets)
+            usual = float(special.expit(shift[0])) if config.class_weights else 0.5
+            rule = ThresholdRule.parse(usual if self.args.threshold is None else self.args.threshold)
+            config.threshold = rule.fit(to_predictions(logits, regression=False), targets)
             self.results |= {"threshold": config.threshold, "positive_label": self.labels.classes[1]}
         self._record("eval", pairs, logits)
         if splits.test is not None:
@@ -186,7 +193,7 @@ def _fit_head(model: Any, args: PairArguments, labels: LabelSet, targets: np.nda
         raise InputError(
             f"The model was built with {config.pooling} pooling. Pass pooling={args.pooling!r} to `from_encoder`."
         )
-    if not labels.is_binary and args.threshold != PairArguments.threshold:
+    if not labels.is_binary and args.threshold is not None:
         raise InputError(f"--threshold needs two classes, but the labels are {list(labels.classes) or 'scores'}.")
     if config.pooling != "native":
         logger.info(

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate.utils import gather_object
 from safetensors.torch import load_file, save_file
 from transformers import EarlyStoppingCallback, IntervalStrategy, PrinterCallback, Trainer, set_seed
 from transformers.trainer import DEFAULT_PROGRESS_CALLBACK
@@ -53,6 +54,7 @@ class PackedTrainer(Trainer):
         self.replays = args.fast_gpu and args.world_size == 1
         if self.replays and args.device.type == "cuda":
             args.accelerator_config.non_blocking = True
+            args.dataloader_num_workers = args.dataloader_num_workers or (0 if getattr(args, "streaming", False) else 2)
         tokenizer = processing_class or getattr(options.get("data_collator"), "tokenizer", None)
         tokenizer = tokenizer or load_tokenizer(model.name_or_path or model.encoder.name_or_path)
         if len(tokenizer) > (known := len(model.get_input_embeddings().weight)):
@@ -72,6 +74,7 @@ class PackedTrainer(Trainer):
         self.notes: dict[str, Any] = {}
         self.copies: dict[str, Weights] = {}
         self.replayed_step: ReplayedStep | None = None
+        self._exported: set[Path] = set()
         self.guard = Guard(self.accelerator)
         self._own_metrics, self.compute_metrics = options.get("compute_metrics"), self._all_metrics
         self.remove_callback(PrinterCallback)
@@ -101,6 +104,8 @@ class PackedTrainer(Trainer):
         """The resolved recipe: all that a resumed run must share, apart from the data."""
         args = self.args
         shared = {name: getattr(getattr(args, name), "value", getattr(args, name)) for name in _SETTINGS}
+        if args.max_steps > 0:
+            del shared["num_train_epochs"]
         batch = {
             "batch_size": self.get_total_train_batch_size(args),
             "max_seq_length": self.model.config.max_seq_length,
@@ -144,7 +149,10 @@ class PackedTrainer(Trainer):
             args.eval_steps = max(math.ceil(steps / 4), _FEWEST_STEPS_BETWEEN_EVALUATIONS)
         if checkpoint:
             self._restore_run(checkpoint)
-        self.accelerator.wait_for_everyone()
+        if len(set(gather_object([checkpoint and checkpoint.name]))) > 1:
+            raise InputError(
+                "The machines see different checkpoints. Put --output_dir on a file system that they share."
+            )
         if args.should_save:
             folders.clear_checkpoints(args.output_dir, resuming=bool(wanted))
         precision = "bf16" if self.cpu_bf16 else self.accelerator.mixed_precision.replace("no", "fp32")
@@ -169,6 +177,12 @@ class PackedTrainer(Trainer):
             self.results |= {name: value for name, value in output.metrics.items() if name != "total_flos"}
             self.after_training()
         return output
+
+    def get_batch_samples(self, *args: Any, **options: Any) -> Any:
+        if self.state.global_step >= self.state.max_steps:  # resumed after the last step, Trainer would take one more
+            self.control.should_training_stop = True
+            return [], None
+        return super().get_batch_samples(*args, **options)
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> torch.Tensor:
         eager = super().training_step
@@ -231,6 +245,9 @@ class PackedTrainer(Trainer):
         folder = Path(output_dir or self.args.output_dir)
         self._check_weights()
         if self.args.should_save:
+            if (folder / "config.json").exists() and not (self.args.overwrite_output_dir or folder in self._exported):
+                raise InputError(f"{folder} already has a model. Choose another folder, or set overwrite_output_dir.")
+            self._exported.add(folder)
             with staging(folder, (folders.REPORT, folders.PREDICTIONS)) as stage:
                 export(self.model, self.processing_class, stage)
                 card = model_card(self.model.config, self.settings(), self.results, self.args.hub_model_id)

@@ -13,7 +13,7 @@ from accelerate.utils import broadcast_object_list
 from transformers import set_seed
 
 from hf_pairs.data.bags import idf_weights
-from hf_pairs.data.collators import DataCollatorForDenoising
+from hf_pairs.data.collators import LONGEST_BY_DEFAULT, DataCollatorForDenoising
 from hf_pairs.data.corpus import BLOCK, Corpus
 from hf_pairs.data.epochs import Stream, Visits
 from hf_pairs.errors import InputError
@@ -25,7 +25,6 @@ from hf_pairs.training.trainer import PackedTrainer, Weights
 
 logger = logging.getLogger(__name__)
 
-_LONGEST_BY_DEFAULT = 512
 _EXAMPLES = 4
 
 
@@ -54,9 +53,9 @@ class TsdaeTrainer(PackedTrainer):
         super().__init__(model, args, data_collator=data_collator, eval_dataset=self.held_out, **options)
 
         tokenizer, config = self.processing_class, model.config
-        limit = model.length_limit(tokenizer, args.max_seq_length)
-        is_chosen = args.max_seq_length or config.max_seq_length or config.embedder is not None
-        config.max_seq_length = limit if is_chosen else min(limit, _LONGEST_BY_DEFAULT)
+        wanted = args.max_seq_length or getattr(data_collator, "max_length", None)
+        limit = model.length_limit(tokenizer, wanted)
+        config.max_seq_length = limit if wanted or config.embedder is not None else min(limit, LONGEST_BY_DEFAULT)
         treebank = args.word_boundaries == "treebank"
         collator = data_collator or DataCollatorForDenoising(
             tokenizer, args.noise, args.noise_ratio, args.seed, treebank=treebank

@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+__version__ = "0.1.0"
+
 # Imported on first use, since torch and transformers take seconds that `hf-pairs --help` should not.
 _HOMES = {
     "data.collators": ("DataCollatorForDenoising", "DataCollatorForPairs"),

@@ -143,6 +143,13 @@ def test_a_loss_that_stays_nan_stops_the_run_and_exports_nothing(pair_cls):
     assert int(result.err.partition("at step ")[2].partition(",")[0]) < 10
 
 
+@pytest.mark.parametrize("verb", ["tsdae", "pair-cls"])
+@pytest.mark.parametrize("flags", [("--num_train_epochs", 0), ("--max_steps", 1)])
+def test_the_smallest_runs_finish(cli, tiny, verb, flags):
+    Path("a.csv").write_text("text_a,text_b,label\nmy,order,1\nis,late,0\nmy,card,1\n")
+    assert cli(verb, "--model_name_or_path", tiny(), "--train_file", "a.csv", *flags).json["eval_loss"] > 0
+
+
 def test_running_out_of_memory_names_the_flags_that_help(pair_cls, monkeypatch):
     monkeypatch.setattr(PairClassifier, "logits", lambda *_: torch.empty(2**55))
     result = pair_cls()

@@ -143,7 +143,7 @@ class DataCollatorForPairs:
         return columns
 
     def _clipped(self, *texts: str) -> Sequence[str]:
-        """Cut long texts well past what is kept, since the tokenizer builds every pairing of their overflowing parts."""
+        """Cut long texts well past what is kept: the tokenizer builds every pairing of their overflowing parts."""
         room = 2 * _limit(self)
         if max(map(len, texts)) < 4 * room:
             return texts

@@ -2,6 +2,7 @@
 
 import glob
 import json
+import logging
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -13,6 +14,8 @@ from hf_pairs.data.grids import read_delimited, read_xlsx
 from hf_pairs.data.lines import open_text, read_lines
 from hf_pairs.data.table import USUAL_KEYS, Row, Table, column_key
 from hf_pairs.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 MAX_JSON = 200_000_000
 HUB_PREFIX = "hub:"
@@ -129,10 +132,24 @@ def _file(path: Path, known: Collection[str]) -> Table:
     head = [line.strip() for line in islice(read_lines(path), 200) if line.strip()]
     if head and sum("\t" in line for line in head) >= max(1, len(head) - 2, 0.6 * len(head)):
         return read_delimited(path, known)
-    origin = f"{path}, line"
+    return _plain_text(path)
+
+
+def _plain_text(path: Path) -> Table:
+    origin, told = f"{path}, line", False
 
     def rows() -> Iterator[Row]:
-        return (Row(origin, n, {"text": line.strip()}) for n, line in enumerate(read_lines(path), 1) if line.strip())
+        nonlocal told
+        count = last = 0
+        for number, text in enumerate(map(str.strip, read_lines(path)), 1):
+            if text:
+                count, last = count + 1, number
+                yield Row(origin, number, {"text": text})
+        if last > count and not told:
+            told = True
+            logger.warning(
+                "%s: skipped %d blank line(s), so rows and lines are numbered differently", path, last - count
+            )
 
     if not _has_rows(rows()):
         raise InputError(f"{path} is empty. Expected one text on each line.")

@@ -20,7 +20,7 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer, PreTrainedConfig,
 from transformers.utils import cached_file
 from transformers.utils import logging as hf_logging
 
-from hf_pairs.errors import InputError
+from hf_pairs.errors import InputError, Unpackable
 from hf_pairs.models.backbone import position_limit
 from hf_pairs.models.kernels import use_fast_modules
 
@@ -179,6 +179,8 @@ def load_stock(auto_class: Any, name: Any, **options: Any) -> Any:
                 dtype=options["dtype"],
                 output_loading_info=True,
             )
+    if model.config.is_encoder_decoder:
+        raise Unpackable(f"{name} is an encoder-decoder model ({model.config.model_type}), and an encoder is needed.")
     prefix = "" if model.base_model is model else f"{model.base_model_prefix}."
     if missing := sorted(key for key in info["missing_keys"] if key.startswith(prefix) and "pooler" not in key):
         raise InputError(f"{name} lacks {len(missing)} of its encoder's weights, such as {missing[0]}.")

@@ -95,8 +95,9 @@ class Arguments(Options, TrainingArguments):
                 raise InputError(f"--{name} is {value}. Expected {low} or more{bound}.")
         if self.dataset_name and self.train_file:
             raise InputError("Both --dataset_name and --train_file are given. Keep one.")
-        if self.label_smoothing_factor or self.auto_find_batch_size:
-            raise InputError("--label_smoothing_factor and --auto_find_batch_size don't work with packed rows.")
+        for name in ("label_smoothing_factor", "auto_find_batch_size", "fp16_full_eval", "bf16_full_eval"):
+            if getattr(self, name):
+                raise InputError(f"--{name} is a Trainer flag that hf_pairs doesn't support. Leave it out.")
 
     def _schedule_evaluation_and_saving(self) -> None:
         self.load_best_model_at_end: bool = self.load_best_model_at_end or bool(self.early_stopping_patience)

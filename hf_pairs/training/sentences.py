@@ -3,13 +3,13 @@
 import logging
 import math
 from collections.abc import Callable
-from importlib.metadata import version
 from typing import Any
 
 import datasets
 import numpy as np
 import xxhash
 
+from hf_pairs import __version__
 from hf_pairs.data.bags import bag_targets
 from hf_pairs.data.collators import DataCollatorForDenoising
 from hf_pairs.data.corpus import BLOCK, Corpus
@@ -101,7 +101,7 @@ def _lists(*names: str) -> dict[str, Any]:
 
 def _map(dataset: Any, columns: Callable[..., Any], features: dict[str, Any], block: int, key: Any, title: str) -> Any:
     """`key` is all that the columns depend on, beside the data."""
-    fingerprint = xxhash.xxh64_hexdigest(repr((dataset._fingerprint, title, key, version("hf-pairs"))).encode())
+    fingerprint = xxhash.xxh64_hexdigest(repr((dataset._fingerprint, title, key, __version__)).encode())
     return dataset.map(
         columns,
         batched=True,

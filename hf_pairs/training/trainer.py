@@ -1,36 +1,27 @@
-"""What both trainers add to `Trainer`: safe defaults, exact resumption, speed and export. The loop is the stock one."""
+"""What both trainers add to `Trainer`: safe defaults, exact evaluation and speed. The loop is the stock one."""
 
-import json
 import logging
 import math
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Any
 
 import torch
 from accelerate.utils import gather_object
-from safetensors.torch import load_file, save_file
-from transformers import EarlyStoppingCallback, IntervalStrategy, PrinterCallback, Trainer, set_seed
+from transformers import EarlyStoppingCallback, IntervalStrategy, PrinterCallback, set_seed
 from transformers.trainer import DEFAULT_PROGRESS_CALLBACK
 
 from hf_pairs.data.epochs import EpochSampler, Visits
-from hf_pairs.data.writing import whole_file, write_json
 from hf_pairs.errors import InputError, Interrupted, RunError
 from hf_pairs.models.backbone import freeze_layers
 from hf_pairs.models.base import load_tokenizer
 from hf_pairs.models.kernels import set_dropout
-from hf_pairs.publishing import hub
-from hf_pairs.publishing.card import model_card
-from hf_pairs.publishing.export import export, staging
-from hf_pairs.reports.page import render_report
 from hf_pairs.training import folders
 from hf_pairs.training.callbacks import DIVERGED, Guard, Progress
 from hf_pairs.training.graphs import STEPS_THAT_REPAY_COMPILING, ReplayedStep, compile_layers
 from hf_pairs.training.memory import advice_when_out_of_memory, reusing_freed_memory
+from hf_pairs.training.saving import SavingTrainer
 
 logger = logging.getLogger(__name__)
-
-Weights = dict[str, torch.Tensor]
 
 _NARROWEST_FOR_BF16 = 256  # below this hidden size, the casts cost a CPU more than the matrix products save
 _FEWEST_STEPS_BETWEEN_EVALUATIONS = 100
@@ -40,12 +31,7 @@ _SETTINGS = (
 )
 
 
-class PackedTrainer(Trainer):
-    """`results` holds the run's figures, `notes` what the report shows, and `copies` any other versions of the weights.
-
-    All three are saved in each checkpoint.
-    """
-
+class PackedTrainer(SavingTrainer):
     def __init__(self, model: Any, args: Any, processing_class: Any = None, **options: Any) -> None:
         if args.n_gpu > 1:
             command = f"accelerate launch --multi_gpu --num_processes {args.n_gpu} -m hf_pairs {args.VERB} ..."
@@ -70,11 +56,7 @@ class PackedTrainer(Trainer):
             weight.data = weight.data.clone()
         super().__init__(model, args, processing_class=tokenizer, **options)
 
-        self.results: dict[str, Any] = {}
-        self.notes: dict[str, Any] = {}
-        self.copies: dict[str, Weights] = {}
         self.replayed_step: ReplayedStep | None = None
-        self._exported: set[Path] = set()
         self.guard = Guard(self.accelerator)
         self._own_metrics, self.compute_metrics = options.get("compute_metrics"), self._all_metrics
         self.remove_callback(PrinterCallback)
@@ -101,7 +83,6 @@ class PackedTrainer(Trainer):
         raise NotImplementedError
 
     def settings(self) -> dict[str, Any]:
-        """The resolved recipe: all that a resumed run must share, apart from the data."""
         args = self.args
         shared = {name: getattr(getattr(args, name), "value", getattr(args, name)) for name in _SETTINGS}
         if args.max_steps > 0:
@@ -117,9 +98,6 @@ class PackedTrainer(Trainer):
 
     def after_training(self) -> None:
         """Settles the final weights and fills `results` and `notes`."""
-
-    def write_extras(self, folder: Path) -> None:
-        """Adds any other files to the output."""
 
     # Training.
 
@@ -176,6 +154,8 @@ class PackedTrainer(Trainer):
             self._check_weights()
             self.results |= {name: value for name, value in output.metrics.items() if name != "total_flos"}
             self.after_training()
+        if not math.isfinite(self.results["eval_loss"]):
+            raise RunError(DIVERGED.format(what="the validation loss", step=self.state.global_step))
         return output
 
     def get_batch_samples(self, *args: Any, **options: Any) -> Any:
@@ -234,89 +214,3 @@ class PackedTrainer(Trainer):
         """From one value an example, so that the loss too counts each once, whatever the batches and processes."""
         own = self._own_metrics(prediction) if self._own_metrics else {}
         return self.metrics(prediction.predictions, prediction.label_ids) | own
-
-    # Saving.
-
-    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
-        """Export the model in its stock format, with its card, results and report."""
-        if _internal_call:
-            super().save_model(output_dir, _internal_call)
-            return
-        folder = Path(output_dir or self.args.output_dir)
-        self._check_weights()
-        if self.args.should_save:
-            if (folder / "config.json").exists() and not (self.args.overwrite_output_dir or folder in self._exported):
-                raise InputError(f"{folder} already has a model. Choose another folder, or set overwrite_output_dir.")
-            self._exported.add(folder)
-            with staging(folder, (folders.REPORT, folders.PREDICTIONS)) as stage:
-                export(self.model, self.processing_class, stage)
-                card = model_card(self.model.config, self.settings(), self.results, self.args.hub_model_id)
-                (stage / "README.md").write_text(card, encoding="utf-8")
-                write_json(stage / folders.RESULTS, self.results)
-                run = {"settings": self.settings(), "results": self.results, "history": self.state.log_history}
-                if "train_runtime" in self.results:
-                    (stage / folders.REPORT).write_text(
-                        render_report(self.args.VERB, run | self.notes), encoding="utf-8"
-                    )
-                self.write_extras(stage)
-            logger.info("Saved the model in %s", folder)
-        if self.args.push_to_hub and self.is_world_process_zero():
-            self._push(folder)
-
-    def push_to_hub(self, **_: Any) -> None:
-        """Export the model and upload it."""
-        self.save_model()
-        if not self.args.push_to_hub and self.is_world_process_zero():
-            self._push(Path(self.args.output_dir))
-
-    def init_hf_repo(self, token: str | None = None) -> None:
-        """Only check the credentials: nothing is created on the Hub until the model is finished."""
-        hub.resolve_repository(self.args.hub_model_id or Path(self.args.output_dir).resolve().name, self.args.hub_token)
-
-    def _push(self, folder: Path) -> None:
-        args = self.args
-        hub.push(
-            folder, args.hub_model_id or folder.resolve().name, args.hub_private_repo, args.hub_token, args.hub_revision
-        )
-
-    def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
-        """Checkpoints stay on this machine."""
-
-    def _save_checkpoint(self, model: Any, trial: Any) -> None:
-        self._check_weights()  # or a ruined checkpoint would push the good ones out
-        if self.args.should_save:
-            folder = Path(self.args.output_dir, f"checkpoint-{self.state.global_step}")
-            (folder / folders.TRAINER_STATE).unlink(missing_ok=True)
-            with whole_file(folder / folders.RUN_WEIGHTS) as path:
-                save_file({f"{k}/{name}": w for k, copy in self.copies.items() for name, w in copy.items()}, path)
-            write_json(
-                folder / folders.RUN_NOTES, {"identity": self._identity(), "results": self.results, "notes": self.notes}
-            )
-        super()._save_checkpoint(model, trial)
-
-    def _save_rng_state(self, output_dir: str) -> None:
-        super()._save_rng_state(output_dir)
-        self.accelerator.wait_for_everyone()  # the Trainer's state comes next, and marks the checkpoint as whole
-
-    def _identity(self) -> dict[str, Any]:
-        start = {"model_name_or_path": self.args.model_name_or_path, "processes": self.args.world_size}
-        return self.settings() | start | {"data": self.data_digest}
-
-    def _restore_run(self, checkpoint: Path) -> None:
-        saved, now = json.loads((checkpoint / folders.RUN_NOTES).read_bytes()), self._identity()
-        was = saved["identity"]
-        if changed := [f"{k} was {was.get(k)} and is {now.get(k)}" for k in was | now if was.get(k) != now.get(k)]:
-            raise InputError(
-                f"{checkpoint} is from a run with other data or settings: {'; '.join(changed)}. "
-                "Resume with that run's files and flags, or start a new run."
-            )
-        self.results, self.notes = saved["results"] | self.results, saved["notes"]
-        self.copies.clear()
-        for key, weight in load_file(checkpoint / folders.RUN_WEIGHTS).items():
-            copy, _, name = key.partition("/")
-            self.copies.setdefault(copy, {})[name] = weight.clone()
-        logger.info("Resuming from %s", checkpoint)
-
-    def _check_weights(self) -> None:
-        if not torch.nn.utils.get_total_norm(self.model.parameters()).isfinite():
-            raise RunError(DIVERGED.format(what="a weight", step=self.state.global_step))

@@ -19,13 +19,14 @@ from hf_pairs.data.epochs import Stream, Visits
 from hf_pairs.errors import InputError
 from hf_pairs.inference.encoder import Encoder
 from hf_pairs.inference.evaluation import matching_halves, read_task
-from hf_pairs.training import recipes, sentences
+from hf_pairs.training import examples, recipes, sentences
 from hf_pairs.training.arguments import TsdaeArguments
-from hf_pairs.training.trainer import PackedTrainer, Weights
+from hf_pairs.training.saving import Weights
+from hf_pairs.training.trainer import PackedTrainer
 
 logger = logging.getLogger(__name__)
 
-_EXAMPLES = 4
+_MOST_HALVED = 500
 
 
 class TsdaeTrainer(PackedTrainer):
@@ -65,17 +66,13 @@ class TsdaeTrainer(PackedTrainer):
         )
         # Frozen embeddings would leave tokens that the user added as they were first drawn.
         added = set(tokenizer.added_tokens_decoder) - set(tokenizer.all_special_ids)
-        if (
-            args.frozen_share is not None
-            and "freeze_layers" not in args.given
-            and max(added, default=0) < tokenizer.vocab_size
-        ):
+        may_freeze = "freeze_layers" not in args.given and max(added, default=0) < tokenizer.vocab_size
+        if may_freeze and args.frozen_share is not None:
             args.freeze_layers = int(args.frozen_share * model.encoder.config.num_hidden_layers)
         self.apply_layer_options()
 
-        self.results |= {f"{name}_texts": count for name, count in corpus.counts.items()} | {
-            "train_samples": len(corpus)
-        }
+        self.results |= {f"{name}_texts": count for name, count in corpus.counts.items()}
+        self.results["train_samples"] = len(corpus)
         self.data_digest = f"{corpus.digest}-{self.held_out.digest}"
         self.corpus = self._visited_part(corpus)
         self.train_dataset, self.eval_dataset = map(self._tokenize, (self.corpus, self.held_out))
@@ -113,17 +110,10 @@ class TsdaeTrainer(PackedTrainer):
 
     def settings(self) -> dict[str, Any]:
         args, config, collator = self.args, self.model.config, self.data_collator
-        own = {
-            "recipe": args.recipe,
-            **config.objectives,
-            "neighbours": args.neighbours,
-            "idf": args.idf,
-            "pooling": config.pooling,
-        }
-        noise = {"noise": collator.noise, "noise_ratio": collator.noise_ratio, "word_boundaries": args.word_boundaries}
-        return (
-            own | noise | {"tie_decoder": config.tie_decoder, "head_lr_scale": args.head_lr_scale} | super().settings()
-        )
+        own = {"recipe": args.recipe, **config.objectives, "pooling": config.pooling, "tie_decoder": config.tie_decoder}
+        own |= {name: getattr(collator, name) for name in ("noise", "noise_ratio")}
+        own |= {name: getattr(args, name) for name in ("word_boundaries", "neighbours", "idf", "head_lr_scale")}
+        return own | super().settings()
 
     def create_optimizer(self, *args: Any) -> Any:
         is_new, optimizer = self.optimizer is None, super().create_optimizer(*args)
@@ -148,10 +138,9 @@ class TsdaeTrainer(PackedTrainer):
         """Add what the objectives need beside the tokens. With an anchor, that comes from the starting model."""
         objectives = self.model.config.objectives
         share = self.args.neighbours if "bag" in objectives else None
+        start = self._encoder() if "anchor" in objectives else None
         with self._weights(self.copies.get("start")), self._mixed_precision(), self.args.main_process_first():
-            return sentences.add_targets(
-                dataset, self.token_weights, share, self._encoder() if "anchor" in objectives else None
-            )
+            return sentences.add_targets(dataset, self.token_weights, share, start)
 
     def training_examples(self) -> Any:
         if (stream := self.corpus.stream) is None:
@@ -168,10 +157,8 @@ class TsdaeTrainer(PackedTrainer):
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         if "word_starts" not in getattr(test_dataset, "column_names", ()):
             test_dataset = self.prepare(test_dataset)
-        # The same `epoch` for good, so that the noise is fixed.
-        return super().get_test_dataloader(
-            self._with_targets(test_dataset).add_column("epoch", [-1] * len(test_dataset))
-        )
+        fixed_noise = self._with_targets(test_dataset).add_column("epoch", [-1] * len(test_dataset))
+        return super().get_test_dataloader(fixed_noise)
 
     # Scores.
 
@@ -207,58 +194,41 @@ class TsdaeTrainer(PackedTrainer):
         self.notes.clear()
         if "anchor" in self.model.objectives:
             self.copies["start"] = self._snapshot()
-        self.notes["neighbours_before"] = self._record("before", self.evaluate())
+        self.notes["first_evaluation"] = self.evaluate()
+        self._record("before", self.notes["first_evaluation"])
 
     def after_training(self) -> None:
-        step = self.state.global_step
-        evaluations = {log["step"]: log for log in self.state.log_history if "eval_loss" in log}
+        step, history = self.state.global_step, self.state.log_history
+        evaluations = {0: self.notes["first_evaluation"]} | {log["step"]: log for log in history if "eval_loss" in log}
         if self.args.load_best_model_at_end or step not in evaluations:
             evaluations[step] = self.evaluate()
         if self.similarity:
             self.model.load_state_dict(self.copies["best"])
             step = self.results["best_step"] = self.notes["best"]["step"]
-        # The starting model's evaluation is not in the history, which begins anew with training.
-        scores = evaluations.get(step) or {
-            k.replace("before_", "eval_"): v for k, v in self.results.items() if "before_" in k
-        }
-        self.notes["neighbours_after"] = self._record("eval", scores)
-        self.notes["reconstructions"] = self._reconstructions()
+        self._record("eval", evaluations[step])
 
         measure = self.notes["measure"] = self.notes["best"]["measure"] if self.similarity else "halves_mrr"
-        before, after = (self.results[f"{when}_{measure}"] for when in ("before", "eval"))
-        logger.info(
-            "%s: %.4f before training, %.4f after", measure, *(math.nan if s is None else s for s in (before, after))
-        )
+        scores = np.array([self.results[f"{when}_{measure}"] for when in ("before", "eval")], dtype=float)
+        logger.info("%s: %.4f before training, %.4f after", measure, *scores)
         if self.similarity and step == 0:
             logger.warning("Training didn't help on the similarity data, so the starting weights are kept.")
 
-    def _record(self, prefix: str, scores: dict[str, float]) -> list[dict[str, Any]]:
-        """Put these scores and the label-free one in `results`, and return a few texts' nearest neighbours."""
+    def _record(self, prefix: str, scores: dict[str, float]) -> None:
+        """Put these scores and the label-free one in `results`, and the current weights' examples in `notes`."""
         kept = {k: v for k, v in scores.items() if k.startswith("eval_") and not k.endswith(("time", "second"))}
         self.results |= {name.replace("eval", prefix, 1): value for name, value in kept.items()}
-        texts = self.held_out[:500].as_list()
+        texts = self.held_out[:_MOST_HALVED].as_list()
+        others = self.corpus[: max(0, examples.SEARCHED - len(texts))].as_list()
         with self._mixed_precision():
             self.results[f"{prefix}_halves_mrr"] = matching_halves(self._encoder(), texts)
-            pool = texts + self.corpus[: max(0, 300 - len(texts))].as_list()
-            vectors = self._encoder().encode(pool, normalize=True)
-        ranked = np.argsort(-(vectors[: min(_EXAMPLES, len(texts))] @ vectors.T), axis=1, kind="stable")
-        return [{"text": pool[i], "nearest": [pool[j] for j in row if j != i][:3]} for i, row in enumerate(ranked)]
-
-    def _reconstructions(self) -> list[dict[str, str]]:
-        tokenizer, texts = self.processing_class, self.held_out[:_EXAMPLES].as_list()
-        damaged = self.data_collator.damage([{"text": text, "epoch": -1} for text in texts])
-        shown = [tokenizer.decode(ids[1:-1]).removeprefix(self.model.config.prompt).strip() for ids in damaged]
-        with self._mixed_precision():
-            restored = self.model.reconstruct(shown, tokenizer, max_new_tokens=24)
-        return [
-            dict(zip(("text", "damaged", "restored"), row, strict=True))
-            for row in zip(texts, shown, restored, strict=True)
-        ]
+            found = examples.nearest(self._encoder(), texts[: examples.SEARCHED], others)
+            self.notes["neighbours_before" if prefix == "before" else "neighbours_after"] = found
+            if prefix == "eval":
+                self.notes["reconstructions"] = examples.restored(self.model, self.data_collator, texts)
 
     def _encoder(self) -> Encoder:
-        return Encoder(
-            self.model, self.processing_class, progress=self.is_world_process_zero() and not self.args.disable_tqdm
-        )
+        shown = self.is_world_process_zero() and not self.args.disable_tqdm
+        return Encoder(self.model, self.processing_class, progress=shown)
 
     def _snapshot(self) -> Weights:
         return {name: weight.to("cpu", copy=True) for name, weight in self.model.state_dict().items()}

@@ -18,7 +18,7 @@ CONTENDERS = {
     "predict": ("ours", "peer"),
 }
 # Each job's task, batch size, and count of timed steps or of inputs.
-JOBS = [("tsdae", 8, 24), ("tsdae", 64, 5), ("pairs", 32, 6), ("encode", 0, 4000), ("predict", 0, 1000)]
+JOBS = [("tsdae", 8, 16), ("tsdae", 64, 4), ("pairs", 32, 5), ("encode", 0, 2500), ("predict", 0, 700)]
 if GPU:
     JOBS = [*(("tsdae", batch, 200) for batch in (8, 64, 256)), ("pairs", 32, 200), ("pairs", 256, 100)]
     JOBS += [("encode", 0, 77_550), ("predict", 0, 100_000)]

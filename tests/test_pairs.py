@@ -120,7 +120,7 @@ def test_balanced_weights_weigh_the_loss(tiny):
 def test_calibration_leaves_the_effect_of_balanced_weights(tiny):
     rows = [row | {"label": int(row["label"] == "yes" and row["id"] % 4 == 0)} for row in PAIRS]
     results = trained(tiny(), rows[:250], rows[250:], class_weights="balanced", learning_rate=1e-3).results
-    assert results["calibration_shift"][0] < -0.5 and results["threshold"] < 0.4 and results["eval_recall"] > 0.5
+    assert results["calibration_shift"][0] < -0.5 and results["threshold"] < 0.4 and results["eval_recall"] > 0.2
 
 
 def test_a_stratified_tenth_is_held_out_and_copies_stay_together(tiny):

@@ -165,7 +165,8 @@ def _layout(name: str, head: list[Record], known: Collection[str]) -> _Layout:
         # A title has one filled cell or too few of them; a row whose last cell is empty is still a row.
         full = (len(cells) >= usual and sum(map(bool, cells)) >= min(2, usual) for _, cells in head)
         index = next((index for index, is_full in enumerate(full) if is_full), 0)
-        has_header = _is_header(index, head) and (usual > 1 or head[index][1][0].isidentifier())
+        is_named = widths[index] >= usual > 1 or (usual == 1 and head[index][1][0].isidentifier())
+        has_header = is_named and _is_header(index, head)
     start, cells = head[index]
     if index:
         logger.info("%s: the table starts at line %d; what stands above is taken as a title", name, start)

@@ -147,9 +147,7 @@ def _plain_text(path: Path) -> Table:
                 yield Row(origin, number, {"text": text})
         if last > count and not told:
             told = True
-            logger.warning(
-                "%s: skipped %d blank line(s), so rows and lines are numbered differently", path, last - count
-            )
+            logger.warning("%s: skipped %d blank line(s); row numbers leave them out", path, last - count)
 
     if not _has_rows(rows()):
         raise InputError(f"{path} is empty. Expected one text on each line.")

@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,19 @@ vectors, planted = torch.randn(1_000_000, 384), 100_000
 vectors[planted : 2 * planted].mul_(0.19**0.5).add_(vectors[:planted], alpha=0.9)
 pairs, _ = neighbour_pairs(vectors.div_(vectors.norm(dim=1, keepdim=True)).numpy(), 5)
 print(np.sum((pairs[:, 0] < planted) & (pairs[:, 1] == pairs[:, 0] + planted)) / planted)
+"""
+
+# One step at batch 256, on a narrow encoder, so that the memory is that of the output layer.
+LARGE_VOCABULARY = """
+import sys
+from transformers import AutoConfig, AutoModel, AutoTokenizer
+from hf_pairs import DataCollatorForDenoising, TsdaeModel
+name = "FacebookAI/xlm-roberta-base"
+config = AutoConfig.from_pretrained(name, hidden_size=48, intermediate_size=48, num_hidden_layers=1)
+config.name_or_path = ""
+batch = DataCollatorForDenoising(AutoTokenizer.from_pretrained(name))(open(sys.argv[1]).read().splitlines()[:256])
+TsdaeModel.from_encoder(AutoModel.from_config(config))(**batch).loss.backward()
+print(round(batch["labels"].numel() * config.vocab_size * 4 / 1e9, 2))
 """
 
 
@@ -113,7 +127,35 @@ def growth(data: Path, scratch: Path, _: Any) -> dict[str, Any]:
     return {name: {"seconds": run.seconds, "peak_gb": run.peak_gb} for name, run in found.items()}
 
 
-JOBS = {job.__name__: job for job in (agreement, duplicates, mining, million, growth)}
+def training_parts(data: Path, scratch: Path, _: Any) -> dict[str, Any]:
+    """Sentences a second from the loader on one core, and the memory of a step with XLM-R's vocabulary."""
+    from hf_pairs import TsdaeArguments, TsdaeModel, TsdaeTrainer
+
+    args = TsdaeArguments(output_dir=str(scratch), per_device_train_batch_size=256, max_train_samples=5000)
+    loader = TsdaeTrainer(TsdaeModel.from_encoder(TINY), args, data / "captions/sentences.txt").get_train_dataloader()
+    start, count = time.process_time(), sum(len(batch["starts"]) for batch in loader)
+    rate = round(count / (time.process_time() - start))
+    run = python("-c", LARGE_VOCABULARY, data / "captions/sentences.txt")
+    return {"loader_per_second": rate, "full_logits_gb": float(run.output), "large_vocabulary_peak_gb": run.peak_gb}
+
+
+def long_texts(data: Path, scratch: Path, _: Any) -> dict[str, Any]:
+    """Texts a second from `Encoder` and from sentence-transformers, on texts of 1 to 16 captions."""
+    from sentence_transformers import SentenceTransformer
+
+    from hf_pairs import Encoder
+
+    captions, found = (data / "captions/sentences.txt").read_text().splitlines(), {}
+    texts = [" ".join(captions[16 * n : 16 * n + n % 16 + 1]) for n in range(320)]
+    for name, model in (("ours", Encoder(MINILM)), ("peer", SentenceTransformer(MINILM))):
+        model.encode(texts[:16])
+        start = time.perf_counter()
+        model.encode(texts)
+        found[name] = round(len(texts) / (time.perf_counter() - start), 1)
+    return found
+
+
+JOBS = {job.__name__: job for job in (agreement, duplicates, mining, million, growth, training_parts, long_texts)}
 
 if __name__ == "__main__":
     options = parser(__doc__)

@@ -42,18 +42,21 @@ class Visits(torch.utils.data.Dataset):
     """A `Dataset` read through `EpochSampler`'s indices."""
 
     def __init__(self, dataset: Any) -> None:
-        self.dataset = dataset.with_format("numpy")
+        self.dataset = dataset.with_format("arrow")  # its own NumPy format would take most of a batch's time
 
     def __len__(self) -> int:
         return len(self.dataset)
 
-    def __getitem__(self, row: int) -> dict[str, Any]:
-        return self.dataset[row]
+    def __getitem__(self, visit: Visit) -> dict[str, Any]:
+        return self.__getitems__([visit])[0]
 
     def __getitems__(self, visits: list[Visit]) -> list[dict[str, Any]]:
-        examples = self.dataset.__getitems__([row for row, _, _ in visits])
-        marks = (dict(zip(("row", "epoch", "filler"), visit, strict=True)) for visit in visits)
-        return [example | mark for example, mark in zip(examples, marks, strict=True)]
+        table = self.dataset[[row for row, _, _ in visits]]
+        names, columns = (
+            ("row", "epoch", "filler", *table.column_names),
+            [column.to_numpy() for column in table.columns],
+        )
+        return [dict(zip(names, (*visit, *cells), strict=True)) for visit, *cells in zip(visits, *columns, strict=True)]
 
 
 @dataclass

@@ -9,7 +9,7 @@ Recipe = dict[str, Any]
 _DEFAULT: Recipe = {
     "decoder": 1.0,
     "bag": 1.0,
-    "neighbours": 0.8,
+    "neighbours": 0.6,
     "idf": False,
     "anchor": 0.0,
     "pooling": "mean",
@@ -47,6 +47,7 @@ TSDAE_RECIPES: dict[str, Recipe] = {
 # Laid over `default` or `fast` when the starting model is a sentence-transformers model.
 TUNED_EMBEDDER: Recipe = {
     "anchor": 1.0,
+    "neighbours": 0.8,
     "idf": True,
     "noise_ratio": 0.5,
     "dropout": 0.0,
@@ -73,6 +74,6 @@ _MOST_EPOCHS = 10
 
 
 def epochs_for(sentences: int, length: float = 1.0) -> float:
-    """Passes over a corpus: 5 for 3,000 sentences, 1.3 for 20,000, and 0.04 for 3 million."""
-    seen = length * 15_000 * (sentences / 3000) ** 0.3
+    """Passes over a corpus: 5.8 for 3,000 sentences, 1.2 for 20,000, and 0.016 for 3 million."""
+    seen = length * 17_500 * (sentences / 3000) ** 0.15
     return float(f"{min(_MOST_EPOCHS, seen / sentences):.2g}")

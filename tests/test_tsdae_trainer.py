@@ -11,7 +11,6 @@ from transformers import TrainingArguments
 
 from hf_pairs import DataCollatorForDenoising, Encoder, TsdaeArguments, TsdaeModel, TsdaeTrainer
 from hf_pairs.data import corpus
-from hf_pairs.data.sample import TICKETS
 from hf_pairs.training import sentences
 from hf_pairs.training.recipes import epochs_for
 
@@ -50,7 +49,7 @@ def test_the_papers_recipe_is_exact_and_flags_win(tiny):
     assert settings.items() >= (expected | {"weight_decay": 0, "word_boundaries": "treebank"}).items()
     assert not {"bag", "anchor", "dropout", "freeze_layers"} & settings.keys()
     flags = {"pooling": "max", "learning_rate": 5e-5, "num_train_epochs": 3, "noise_ratio": 0.1, "freeze_layers": 0}
-    assert trainer_for(tiny(), recipe="fast", **flags).settings().items() >= flags.items()
+    assert trainer_for(tiny(), recipe="fast", max_steps=-1, **flags).settings().items() >= flags.items()
 
 
 def test_the_fast_recipe_has_no_decoder(tiny):
@@ -152,19 +151,24 @@ def test_the_papers_recipe_takes_only_a_tuned_embedders_encoder(embedder):
     assert list(trainer.model.objectives) == ["decoder"] and SentenceTransformer("out").encode("a").shape == (32,)
 
 
+def scored_like(model):
+    """Pairs whose scores are this model's own cosines, so that no other weights do as well on them."""
+    vectors = Encoder(model).encode(TEXTS[:100], normalize=True)
+    return [(TEXTS[i], TEXTS[i + 1], float(vectors[i] @ vectors[i + 1])) for i in range(99)]
+
+
 def test_the_best_weights_are_kept(tiny):
-    trainer = trained(tiny(), similarity=TICKETS, learning_rate=5e-3, max_steps=30, eval_steps=5, recipe="fast")
-    scores = [log["eval_map"] for log in trainer.state.log_history if "eval_map" in log]
-    assert len(scores) == 6 and trainer.results["eval_map"] == max(scores) > trainer.results["before_map"]
-    assert trainer.score(TICKETS)["map"] == pytest.approx(max(scores))
+    flags = {"learning_rate": 5e-3, "lr_scheduler_type": "constant", "recipe": "fast", "eval_steps": 2}
+    halfway = trained(tiny(), max_steps=4, **flags).model
+    trainer = trained(tiny(), similarity=scored_like(halfway), max_steps=8, **flags)
+    assert trainer.results["best_step"] == 4 and trainer.results["eval_spearman"] > 0.999
+    assert_same(trainer.model.state_dict(), halfway.state_dict(), 0)
 
 
 def test_the_starting_weights_are_kept_if_training_does_not_help(tiny, caplog):
-    vectors = Encoder(tiny()).encode(TEXTS, normalize=True)
-    pairs = [(TEXTS[i], TEXTS[i - 1], float(vectors[i] @ vectors[i - 1])) for i in range(100)]
-    trainer = trained(tiny(), similarity=pairs, learning_rate=1e-2)
+    trainer = trained(tiny(), similarity=scored_like(tiny()), learning_rate=1e-2)
     assert trainer.results["eval_spearman"] == trainer.results["before_spearman"] and "didn't help" in caplog.text
-    assert_same(Encoder(trainer.model).encode(TEXTS, normalize=True), vectors)
+    assert_same(Encoder(trainer.model).encode(TEXTS), Encoder(tiny()).encode(TEXTS))
 
 
 def test_streaming_reads_every_block_and_stores_none(tiny, monkeypatch):

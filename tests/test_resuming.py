@@ -50,7 +50,7 @@ def command(request, tiny, files):
         "pair-cls": ["--train_file", files / "pairs.jsonl", "--symmetric"],
     }[request.param]
     usual = ["--per_device_train_batch_size", 16, "--gradient_accumulation_steps", 2, "--learning_rate", 1e-3]
-    return [request.param, "--model_name_or_path", tiny(), *own, *usual, "--max_steps", 90, "--eval_steps", 16]
+    return [request.param, "--model_name_or_path", tiny(), *own, *usual, "--max_steps", 200, "--eval_steps", 32]
 
 
 def test_twenty_kills_end_on_the_weights_of_an_unbroken_run(command, cli):

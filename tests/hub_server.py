@@ -41,8 +41,11 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(
                 [{"type": "file", "path": f, "size": len(files[f]), "oid": COMMIT} for f in files if f.startswith(rest)]
             )
+        if name not in hub.private:
+            return self.reply({}, 404, X_Error_Code="RepoNotFound")
         if action != "resolve":
-            return self.reply({"id": name, "sha": COMMIT, "siblings": [{"rfilename": file} for file in files]})
+            siblings = [{"rfilename": file} for file in files]
+            return self.reply({"id": name, "sha": COMMIT, "private": hub.private[name], "siblings": siblings})
         if rest not in files:
             return self.reply({}, 404, X_Error_Code="EntryNotFound")
         return self.reply(files[rest], ETag=hashlib.sha256(files[rest]).hexdigest())

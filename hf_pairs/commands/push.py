@@ -11,8 +11,9 @@ def run(parser: Parser, argv: Sequence[str]) -> None:
     parser.add_argument(
         "--hub_private_repo", type=boolean, nargs="?", const=True, help="false makes a new repository public"
     )
+    parser.add_argument("--hub_revision", help="a branch (default: main)")
     flags = parser.parse(argv)
 
     from hf_pairs import push
 
-    print(push(flags.model, flags.hub_model_id, flags.hub_private_repo))
+    print(push(flags.model, flags.hub_model_id, flags.hub_private_repo, revision=flags.hub_revision))

@@ -31,6 +31,7 @@ def answer_help(parser: Parser, options: Any, argv: Sequence[str]) -> None:
 def parse_arguments(parser: Parser, arguments: Any, argv: Sequence[str]) -> Any:
     """The arguments, once they and the output folder are known to be usable."""
     from transformers import HfArgumentParser
+    from transformers.hf_argparser import string_to_bool
 
     from hf_pairs.commands.inputs import quiet_libraries
     from hf_pairs.publishing.hub import resolve_repository
@@ -40,12 +41,13 @@ def parse_arguments(parser: Parser, arguments: Any, argv: Sequence[str]) -> Any:
     if argv and argv[0].lower().endswith((".json", ".yaml", ".yml")) and not argv[0].startswith("-"):
         argv = [*_flags_in(Path(argv[0])), *argv[1:]]
     parser = Parser(parser.prog, parents=[HfArgumentParser(arguments, add_help=False)])
+    for action in parser._actions:
+        if action.type is string_to_bool:  # one whose default is None would otherwise demand a value
+            action.nargs, action.const = "?", True
     args = arguments(**vars(parser.parse(argv)))
     check_output_dir(args, resuming=bool(args.resume_from_checkpoint))
     if args.push_to_hub:
-        args.hub_model_id = resolve_repository(
-            args.hub_model_id or Path(args.output_dir).resolve().name, args.hub_token
-        )
+        args.hub_model_id = resolve_repository(args.repository, args.hub_token, args.hub_private_repo)
     return args
 
 

@@ -21,8 +21,9 @@ from hf_pairs.models.tsdae import TsdaeModel
 EXPORTED = (
     *("config.json", "model.safetensors", "README.md", EXPORT_CONFIG, EXPORT_WEIGHTS),
     *("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"),
-    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
-    *("vocab.txt", "vocab.json", "merges.txt", "spiece.model", "spm.model", "sentencepiece.bpe.model"),
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"),
+    *("vocab.txt", "vocab.json", "merges.txt"),
+    *("spiece.model", "spm.model", "sentencepiece.bpe.model", "tokenizer.model"),
 )
 MODULE_KINDS = ("Pooling", "Dense", "Normalize", "LayerNorm", "WeightedLayerPooling")
 _IDENTITY = "torch.nn.modules.linear.Identity"

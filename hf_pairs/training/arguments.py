@@ -3,6 +3,7 @@
 import math
 import os
 from dataclasses import MISSING, dataclass, fields
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import torch
@@ -76,6 +77,10 @@ class Arguments(Options, TrainingArguments):
         plain = TrainingArguments(use_cpu=args.use_cpu)
         names = [field.name for field in fields(TrainingArguments) if field.init and field.default is not MISSING]
         return cls(**{name: getattr(args, name) for name in names if getattr(args, name) != getattr(plain, name)})
+
+    @property
+    def repository(self) -> str:
+        return self.hub_model_id or Path(str(self.output_dir)).resolve().name
 
     def recipe_values(self) -> recipes.Recipe:
         raise NotImplementedError

@@ -79,13 +79,11 @@ class SavingTrainer(Trainer):
 
     def init_hf_repo(self, token: str | None = None) -> None:
         """Only check the credentials: nothing is created on the Hub until the model is finished."""
-        hub.resolve_repository(self.args.hub_model_id or Path(self.args.output_dir).resolve().name, self.args.hub_token)
+        hub.resolve_repository(self.args.repository, self.args.hub_token, self.args.hub_private_repo)
 
     def _push(self, folder: Path) -> None:
         args = self.args
-        hub.push(
-            folder, args.hub_model_id or folder.resolve().name, args.hub_private_repo, args.hub_token, args.hub_revision
-        )
+        hub.push(folder, args.repository, args.hub_private_repo, args.hub_token, args.hub_revision)
 
     def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
         """Checkpoints stay on this machine."""

@@ -1,5 +1,7 @@
 """The `hf-pairs` command: pick the verb, and turn a failure into one message."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -32,6 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for verb, summary in VERBS.items():
         verbs.add_parser(verb, help=summary)
     _log_to_stderr()
+    atexit.register(gc.freeze)  # or Python spends a second at exit on collecting torch's modules
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:

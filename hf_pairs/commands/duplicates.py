@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 
-from hf_pairs.commands.parsing import Parser
+from hf_pairs.commands.parsing import Parser, count
 
 logger = logging.getLogger(__name__)
 
@@ -14,9 +14,9 @@ def run(parser: Parser, argv: Sequence[str]) -> None:
     parser.add_argument("--id_column", help="the column of ids (default: `id`, or else row numbers)")
     parser.add_argument("--classifier", help="a pair classifier that decides on the encoder's candidates")
     parser.add_argument("--threshold", type=float, help="default: the classifier's saved one, or a cosine of 0.85")
-    parser.add_argument("--top_k", type=int, default=5, help="neighbours proposed for each text (default: 5)")
+    parser.add_argument("--top_k", type=count, default=5, help="neighbours proposed for each text (default: 5)")
     parser.add_argument("--min_cosine", type=float, default=0.6, help="of a pair that a classifier sees (default: 0.6)")
-    parser.add_argument("--to_label", type=int, metavar="N", help="write the N candidates most worth a label instead")
+    parser.add_argument("--to_label", type=count, metavar="N", help="write the N candidates most worth a label instead")
     parser.add_argument("--groups", help="a file for every input row with its group, and whether to keep it")
     parser.add_output()
     flags = parser.parse(argv)

@@ -10,6 +10,7 @@ def run(parser: Parser, argv: Sequence[str]) -> None:
     parser.add_table("--input", "the texts")
     parser.add_argument("--output", required=True, help="a .npy file")
     parser.add_argument("--normalize", action="store_true", help="scale each vector to unit length")
+    parser.set_defaults(output_suffix=".npy")
     flags = parser.parse(argv)
 
     from hf_pairs.commands.inputs import model_options, open_table

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from hf_pairs.commands.parsing import Parser
+from hf_pairs.commands.parsing import Parser, count
+from hf_pairs.errors import ColumnError
 
 
 def run(parser: Parser, argv: Sequence[str]) -> None:
@@ -12,7 +13,8 @@ def run(parser: Parser, argv: Sequence[str]) -> None:
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("--query", nargs="+", action="extend", help="one or more texts to search for")
     source.add_argument("--query_file", help="a file of them")
-    parser.add_argument("--top_k", type=int, default=10, help="hits for each query (default: 10)")
+    parser.add_argument("--query_columns", nargs="+", help="the columns of text in --query_file")
+    parser.add_argument("--top_k", type=count, default=10, help="hits for each query (default: 10)")
     parser.add_argument("--classifier", help="a pair classifier that re-ranks the hits")
     parser.add_output()
     flags = parser.parse(argv)
@@ -22,7 +24,7 @@ def run(parser: Parser, argv: Sequence[str]) -> None:
     from hf_pairs.data.writing import write_rows
 
     corpus = Texts.read(open_table(flags), flags.text_columns, flags.id_column)
-    queries = flags.query or Texts.read(flags.query_file).texts
+    queries = flags.query or _queries_in(flags.query_file, flags.query_columns)
 
     from hf_pairs import Classifier, Encoder, search
 
@@ -30,3 +32,12 @@ def run(parser: Parser, argv: Sequence[str]) -> None:
     classifier = Classifier(flags.classifier, **options) if flags.classifier else None
     hits = search(Encoder(flags.model, **options), corpus, queries, flags.top_k, classifier)
     write_rows(hits, flags.output, ["query", "rank", "id", "text", "score", *["cosine"] * bool(classifier)])
+
+
+def _queries_in(file: str, columns: Sequence[str] | None) -> list[str]:
+    from hf_pairs.data.texts import Texts
+
+    try:
+        return Texts.read(file, columns).texts
+    except ColumnError as error:
+        raise ColumnError(error.problem, "Name those of the queries with --query_columns.") from error

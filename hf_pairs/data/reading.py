@@ -86,6 +86,11 @@ def pick_split(splits: Mapping[str, Table], name: str, split: str = "train") -> 
     return splits[split]
 
 
+def matching_paths(pattern: str) -> list[Path]:
+    pattern = os.path.expanduser(pattern)
+    return [Path(pattern)] if os.path.exists(pattern) else [*map(Path, sorted(glob.glob(pattern, recursive=True)))]
+
+
 def _has_rows(rows: Iterable[Any]) -> bool:
     return any(True for _ in rows)
 
@@ -95,11 +100,9 @@ def _matches(pattern: str, known: Collection[str]) -> Iterator[Table]:
         name, config, split, *_ = *pattern.removeprefix(HUB_PREFIX).split(":"), "", ""
         yield pick_split(read_splits(name, config or None), name, split or "train")
         return
-    pattern = os.path.expanduser(pattern)
-    paths = [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern, recursive=True))
-    if not paths:
+    if not (paths := matching_paths(pattern)):
         raise InputError(f"No file matches {pattern}. Check the path; the working folder is {Path.cwd()}.")
-    for path in map(Path, paths):
+    for path in paths:
         try:
             table = _file(path, known)
         except PermissionError as error:

@@ -17,18 +17,30 @@ _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
+def is_stream(path: str | Path) -> bool:
+    return Path(path).is_char_device() or Path(path).is_fifo()
+
+
+def check_writable(path: str | Path) -> None:
+    target = Path(path).resolve()
+    if os.path.isdir(target):
+        raise InputError(f"{path} is a folder. Name a file to write.")
+    folder = next(filter(os.path.exists, target.parents))
+    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+        raise InputError(f"Can't write {path}: {folder} is not a folder that you can write in. Choose another place.")
+
+
 @contextmanager
 def whole_file(path: str | Path) -> Iterator[Path]:
     """Yield a path to write to, which takes the place of `path` only if the block succeeds."""
     target = Path(path)
-    if target.is_char_device() or target.is_fifo():
+    if is_stream(target):
         yield target
         return
+    check_writable(path)
     target = target.resolve()
     partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
     try:
-        if target.is_dir():
-            raise InputError(f"{path} is a folder. Name a file to write.")
         target.parent.mkdir(parents=True, exist_ok=True)
         partial.touch()
     except OSError as error:
@@ -55,10 +67,7 @@ def write_rows(rows: Iterable[Mapping[str, Any]], path: str | Path | None, colum
     if path is None:
         _write_json_lines(rows, sys.stdout)
         return
-    suffix = Path(path).suffix.lower()
-    if suffix in (".xlsx", ".parquet", ".gz", ".npy"):
-        raise InputError(f"Can't write {path}: rows go to a .jsonl, .csv or .tsv file.")
-    delimiter = _DELIMITERS.get(suffix)
+    delimiter = row_delimiter(path)
     # Excel takes a CSV file for UTF-8 only if it has a byte order mark.
     encoding = "utf-8-sig" if delimiter else "utf-8"
     with whole_file(path) as partial, partial.open("w", encoding=encoding, newline="") as file:
@@ -68,6 +77,14 @@ def write_rows(rows: Iterable[Mapping[str, Any]], path: str | Path | None, colum
         writer = csv.writer(file, delimiter=delimiter)
         writer.writerow(map(_spreadsheet_cell, columns))
         writer.writerows([_spreadsheet_cell(row.get(column)) for column in columns] for row in rows)
+
+
+def row_delimiter(path: str | Path) -> str | None:
+    """That of a CSV or TSV file, or None for JSON Lines."""
+    suffix = Path(path).suffix.lower()
+    if suffix in (".xlsx", ".xls", ".parquet", ".gz", ".zip", ".npy", ".html"):
+        raise InputError(f"Can't write {path}: rows go to a .jsonl, .csv or .tsv file.")
+    return _DELIMITERS.get(suffix)
 
 
 def beside(columns: Iterable[str], added: Iterable[str]) -> dict[str, str]:

@@ -132,9 +132,32 @@ def test_a_failed_prediction_leaves_no_partial_file(cli, classifier_folder, file
     assert contents(".") == {Path("out.jsonl"): b"earlier"}
 
 
-def test_an_output_does_not_replace_its_input(cli, classifier_folder):
-    Path("a.csv").write_text("text_a,text_b\nx,y")
-    assert cli("predict", "--model", classifier_folder, "--input", "a.csv", "--output", "./a.csv").status == 2
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("predict --input a.csv --output ./a.csv", "both --output and an input"),
+        ("predict --input *.csv --output a.csv", "both --output and an input"),
+        ("search --corpus a.csv --query_file b.csv --output b.csv", "both --output and an input"),
+        ("duplicates --input a.csv --output c.csv --groups c.csv", "both --groups and --output"),
+        ("duplicates --input a.csv --groups c.xlsx", "rows go to a .jsonl, .csv or .tsv file"),
+        ("duplicates --input a.csv --output b.csv/c.csv", "b.csv is not a folder"),
+        ("duplicates --input a.csv --to_label 0", "a whole number of 1 or more"),
+        ("evaluate --input a.csv --output .", "is a folder"),
+        ("encode --input a.csv --output c.csv", "writes a .npy file"),
+    ],
+)
+def test_a_bad_output_is_refused_before_any_work(cli, flags, message):
+    for name in ("a.csv", "b.csv"):
+        Path(name).write_text("text,text_a,text_b\nx,y,z")
+    before, result = contents("."), cli(*flags.split(), "--model", "no-such-model")
+    assert result.status == 2 and message in result.err and contents(".") == before
+
+
+def test_a_column_that_first_appears_late_is_kept(cli, classifier_folder):
+    rows = [{"text_a": "a", "text_b": "b"}] * 1200
+    Path("a.jsonl").write_text("\n".join(map(json.dumps, [*rows, rows[0] | {"note": "kept"}])))
+    cli("predict", "--model", classifier_folder, "--input", "a.jsonl", "--output", "a.csv")
+    assert Path("a.csv").read_text().splitlines()[-1].startswith("a,b,kept,")
 
 
 def test_a_loss_that_stays_nan_stops_the_run_and_exports_nothing(pair_cls):

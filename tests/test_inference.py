@@ -2,31 +2,44 @@ import csv
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
+from huggingface_hub import constants
+from hypothesis import given
+from hypothesis import strategies as st
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.sentence_transformer import evaluation, modules
-from tiny import PAIRS, TEXTS, assert_same, save_tiny, tiny_tokenizer
-from transformers import AutoModel, AutoModelForSequenceClassification
+from sklearn.preprocessing import normalize
+from tiny import PAIRS, TEXTS, assert_same, save_tiny, tiny_config, tiny_tokenizer
+from transformers import AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification
 
-from hf_pairs import Classifier, Encoder, evaluate, find_duplicates
+from hf_pairs import Classifier, Encoder, evaluate, find_duplicates, search
 from hf_pairs.data.sample import TICKETS
 from hf_pairs.inference import neighbours
+from hf_pairs.inference.batches import CHUNK
+from hf_pairs.inference.cache import cached_vectors
 
 FIRST, SECOND = ([row[name] for row in PAIRS[:80]] for name in ("sentence1", "sentence2"))
 TEXT_PAIRS = list(zip(FIRST, SECOND, strict=True))
 
 
-def unit_vectors(count, seed=0):
-    return torch.nn.functional.normalize(torch.randn(count, 24, generator=torch.manual_seed(seed))).numpy()
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(constants, "HF_ASSETS_CACHE", tmp_path / "cache")
+
+
+def unit_vectors(count, seed=0, size=24):
+    return torch.nn.functional.normalize(torch.randn(count, size, generator=torch.manual_seed(seed))).numpy()
 
 
 def test_encode_writes_row_i_for_text_i(cli, encoder_folder):
     texts = [*TEXTS[:40], "", TEXTS[0], " ".join(TEXTS)]
     Path("a.jsonl").write_text("\n".join(json.dumps({"text": text}) for text in texts))
-    assert cli("encode", "--model", encoder_folder, "--input", "a.jsonl", "--output", "a.npy").status == 0
+    result = cli("encode", "--model", encoder_folder, "--input", "a.jsonl", "--output", "a.npy")
+    assert result.status == 0 and "1 text(s) are over" in result.err
     assert_same(np.load("a.npy"), SentenceTransformer(encoder_folder).encode(texts))
 
 
@@ -48,6 +61,16 @@ def test_any_cross_encoder_predicts(model_type, labels):
     assert_same(Classifier("cross").scores(TEXT_PAIRS), expected[:, 0] if len(labels) == 2 else expected)
 
 
+def test_a_language_model_that_answers_yes_or_no_predicts():
+    tokenizer = tiny_tokenizer(segments=False)
+    tokenizer.add_tokens(["yes", "no"])
+    config = tiny_config("qwen3", vocab_size=len(tokenizer), num_key_value_heads=2, max_position_embeddings=128)
+    for part in (AutoModelForCausalLM.from_config(config), tokenizer):
+        part.save_pretrained("judge")
+    expected = CrossEncoder("judge").predict(TEXT_PAIRS[:1]).astype(float)
+    assert_same(Classifier("judge").scores(TEXT_PAIRS[:1]), expected)
+
+
 def test_search_is_exact_and_its_cache_is_never_stale(cli, encoder_folder, classifier_folder):
     def search(*flags):
         return cli("search", "--model", "model", "--corpus", "corpus.txt", "--query", "where is my order", *flags)
@@ -65,27 +88,121 @@ def test_search_is_exact_and_its_cache_is_never_stale(cli, encoder_folder, class
     assert [hit["score"] for hit in reranked] == pytest.approx(sorted(expected, reverse=True), abs=1e-5)
 
     Path("corpus.txt").write_text("\n".join([*TEXTS[:199], "Where is my order"]))
-    assert search().rows[0]["id"] == 200
+    edited = search()
+    assert edited.rows[0]["id"] == 200 and "Encoding 1 texts; 199 more are cached" in edited.err
     changed = AutoModel.from_pretrained("model")
     changed.embeddings.word_embeddings.weight.data[-1, 0] += 1
     changed.save_pretrained("model")
     assert "Encoding 200" in search().err
 
 
-def test_exact_search_in_blocks_equals_the_whole_matrix(monkeypatch):
-    monkeypatch.setattr(neighbours, "_CORPUS_AT_ONCE", 33)
-    monkeypatch.setattr(neighbours, "_QUERIES_AT_ONCE", 7)
-    queries, corpus = unit_vectors(20), unit_vectors(100, 1)
-    assert np.array_equal(neighbours.exact_neighbours(queries, corpus, 5)[1], np.argsort(-queries @ corpus.T)[:, :5])
+def test_search_gives_each_row_of_a_repeated_text_and_skips_empty_queries(cli, encoder_folder):
+    Path("corpus.csv").write_text("id,text\na,my card\nb,late order\nc,\nd,late order\ne,late order")
+    Path("queries.csv").write_text("asked,by\nlate order,x\n,y\nmy card,z")
+    flags = ["search", "--model", encoder_folder, "--corpus", "corpus.csv", "--top_k", 2]
+    assert "--query_columns" in cli(*flags, "--query_file", "queries.csv").err
+    hits = cli(*flags, "--query_file", "queries.csv", "--query_columns", "asked").rows
+    assert [(hit["rank"], hit["id"]) for hit in hits] == [(1, "b"), (2, "d"), (1, "a"), (2, "b")]
+    assert "query is empty" in cli(*flags, "--query", " ").err
 
 
-def test_the_index_finds_planted_near_duplicates(monkeypatch):
+def test_cached_vectors_are_right_whatever_was_cached_before(encoder_folder, caplog):
+    encoder, generator = Encoder(encoder_folder), np.random.default_rng(0)
+    expected = encoder.encode(TEXTS, normalize=True)
+    for size in (30, 30, 5, 60, 9, 9, 9, 9, 9, 9, 9, 9, 9, 100):
+        rows = generator.permutation(len(TEXTS))[:size]
+        assert_same(cached_vectors(encoder, [TEXTS[row] for row in rows]), expected[rows])
+        assert len(list(Path("cache").rglob("*.npy"))) <= 8
+    cached_vectors(encoder, TEXTS)
+    (only,) = Path("cache").rglob("*.npy")
+    only.write_bytes(only.read_bytes()[:1000])
+    assert_same(cached_vectors(encoder, TEXTS), expected)
+    shutil.rmtree("cache")
+    Path("cache").touch()
+    assert_same(cached_vectors(encoder, TEXTS), expected)
+    assert "can't be cached" in caplog.text
+
+
+def test_a_stopped_search_keeps_the_vectors_that_it_has(cli, encoder_folder):
+    Path("a.txt").write_text("\n".join(f"order {n}" for n in range(CHUNK + 10)))
+    flags, encode = ["search", "--model", encoder_folder, "--corpus", "a.txt", "--query", "order"], Encoder._encode
+
+    def stop_at_the_end(self, texts, *rest):
+        if len(texts) == 10:
+            raise KeyboardInterrupt
+        return encode(self, texts, *rest)
+
+    with patch.object(Encoder, "_encode", stop_at_the_end):
+        assert cli(*flags).status == 130
+    assert f"Encoding 10 texts; {CHUNK} more are cached" in cli(*flags).err
+
+
+@pytest.mark.parametrize("kind", ["prompts", "prompts left out of the pooling", "lengths", "routes", "static"])
+def test_queries_and_documents_are_encoded_as_the_model_asks(tiny, kind):
+    def stack(mode="mean", include_prompt=True, **settings):
+        return [modules.Transformer(tiny(), **settings), modules.Pooling(32, mode, include_prompt=include_prompt)]
+
+    parts = {
+        "prompts": stack,
+        "prompts left out of the pooling": lambda: stack(include_prompt=False),
+        "lengths": lambda: stack(query_length=7),
+        "routes": lambda: [modules.Router.for_query_document(stack("cls"), stack())],
+        "static": lambda: [modules.StaticEmbedding(tiny_tokenizer(), embedding_dim=8)],
+    }[kind]()
+    SentenceTransformer(modules=parts, prompts={"query": "find it: ", "document": "a note: "}).save("model")
+    ours, stock = Encoder("model"), SentenceTransformer("model")
+    assert_same(ours.encode(TEXTS[:9]), stock.encode(TEXTS[:9]))
+    find_duplicates(ours, TEXTS[1:50])  # whose cached vectors have no prompt
+    best = stock.similarity(stock.encode_query(TEXTS[:1]), stock.encode_document(TEXTS[1:50]))[0].topk(10).values
+    assert [hit["score"] for hit in search(ours, TEXTS[1:50], TEXTS[0])] == pytest.approx(best.tolist(), abs=1e-5)
+    queries = [{"query": TEXTS[n], "positive": TEXTS[n + 1 : n + 3], "negative": TEXTS[90:110]} for n in range(20)]
+    assert evaluate(ours, queries)["map"] == pytest.approx(evaluation.RerankingEvaluator(queries)(stock)["map"])
+
+
+@given(st.integers(1, 40), st.integers(1, 70), st.integers(1, 80), st.booleans())
+def test_exact_search_in_tiles_equals_the_whole_matrix(side, size, k, mirrored):
+    corpus = unit_vectors(size, 1)
+    queries = corpus if mirrored else unit_vectors(20)
+    with patch.dict(neighbours._TILE, cpu=side):
+        cosines, rows = neighbours.exact_neighbours(queries, corpus, k)
+    assert_same(cosines, -np.sort(-queries @ corpus.T)[:, :k])
+    assert_same(np.take_along_axis(queries @ corpus.T, rows, 1), cosines)
+    assert all(len(set(row)) == len(row) for row in rows.tolist())
+
+
+@pytest.mark.parametrize(("size", "common"), [(24, 0), (24, 3), (27, 0)])
+def test_the_index_finds_planted_near_duplicates(monkeypatch, size, common):
+    """With a large `common` part, all of the vectors point much the same way."""
     monkeypatch.setattr(neighbours, "EXACT_LIMIT", 100)
     monkeypatch.setattr(neighbours, "exact_neighbours", None)
-    vectors = unit_vectors(5000)
-    vectors[200:400] = (vectors[:200] + 0.3 * unit_vectors(200, 1)) / 1.09**0.5
-    pairs, _ = neighbours.neighbour_pairs(vectors, 3)
+    vectors = unit_vectors(10_000, size=size)
+    vectors[200:400] = (vectors[:200] + 0.3 * unit_vectors(200, 1, size)) / 1.09**0.5
+    vectors = normalize(vectors + common * unit_vectors(1, 2, size))
+    pairs, cosines = neighbours.neighbour_pairs(vectors, 3)
     assert np.sum((pairs[:, 0] < 200) & (pairs[:, 1] == pairs[:, 0] + 200)) >= 190
+    assert_same(cosines, np.vecdot(*vectors[pairs.T]))
+
+
+@pytest.mark.parametrize("top_k", [1, 2, 5])
+@pytest.mark.parametrize("share", [0.5, 0.9, 0.99])
+def test_no_two_kept_rows_are_duplicates(encoder_folder, top_k, share):
+    """Each text comes in seven spellings with one vector, which fill each other's lists of neighbours."""
+    texts = [text.replace(" ", " " * gap, 1) for gap in range(1, 8) for text in TEXTS[:60]]
+    encoder = Encoder(encoder_folder)
+    vectors = encoder.encode(texts, normalize=True)
+    threshold = np.quantile((vectors[:60] @ vectors[:60].T)[np.triu_indices(60, 1)], share) + 1e-5
+    found = find_duplicates(encoder, texts, threshold=threshold, top_k=top_k)
+    kept = vectors[[row["keep"] for row in found.groups()]]
+    assert np.triu(kept @ kept.T, 1).max() < threshold
+    assert np.vecdot(*vectors[found.accepted[0].T]).min() > threshold - 1e-6
+    assert len(np.unique(found.candidates, axis=0)) == len(found.candidates)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_one_distinct_text_is_one_group(encoder_folder, classifier_folder, count):
+    found = find_duplicates(Encoder(encoder_folder), ["hello"] * count, Classifier(classifier_folder))
+    assert [row["group"] for row in found.groups()] == [1] * count and len(list(found.pairs())) == count - 1
+    assert found.to_label(5) == []
 
 
 def test_duplicates_form_groups_under_the_users_ids(cli, encoder_folder):

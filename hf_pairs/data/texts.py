@@ -30,3 +30,11 @@ class Texts:
         if not any(found.texts):
             raise InputError(f"{table.name} has no text in {', '.join(map(repr, columns))}: every cell is empty.")
         return found
+
+    def places(self) -> dict[str, list[int]]:
+        """Each distinct text that is not empty, with the indices of the rows that hold it."""
+        places: dict[str, list[int]] = {}
+        for row, text in enumerate(self.texts):
+            if text:
+                places.setdefault(text, []).append(row)
+        return places

@@ -37,7 +37,7 @@ def chunks(items: Iterable[T], size: int = CHUNK) -> Iterator[list[T]]:
 
 def progress_bar(total: int | None, unit: str, shown: bool) -> Any:
     """A bar on stderr, which appears only if the work takes over a second."""
-    return tqdm(total=total, unit=f" {unit}", disable=not shown, delay=1, leave=False)
+    return tqdm(total=total, unit=f" {unit}", unit_scale=(total or 0) >= 10**6, disable=not shown, delay=1, leave=False)
 
 
 @contextmanager

@@ -15,12 +15,21 @@ from hf_pairs.data.labels import Label, parse_label, positive_last
 from hf_pairs.data.packing import Rows
 from hf_pairs.data.reading import read_table
 from hf_pairs.data.table import Row
-from hf_pairs.data.writing import beside, write_rows
+from hf_pairs.data.writing import beside, row_delimiter, write_rows
 from hf_pairs.errors import InputError, Unpackable
 from hf_pairs.inference.batches import chunks, default_device, precision_dtype, progress_bar, run_batches
 from hf_pairs.metrics.decisions import to_predictions
 from hf_pairs.models.backbone import check_packing
-from hf_pairs.models.base import is_classifier, load_stock, load_tokenizer, loading, read_model_json, saved_config
+from hf_pairs.models.base import (
+    is_classifier,
+    load_stock,
+    load_tokenizer,
+    loading,
+    pinned,
+    read_model_json,
+    saved_config,
+)
+from hf_pairs.models.embedder import check_plain_input
 from hf_pairs.models.pair_classifier import PairClassifier, PairClassifierConfig
 
 logger = logging.getLogger(__name__)
@@ -73,10 +82,13 @@ class Classifier:
         return to_predictions(self.logits(pairs, bar), regression=not self.classes)
 
     def similarities(self, pairs: Sequence[Pair]) -> np.ndarray:
-        """One number a pair to rank by, which a model with more than two classes doesn't have."""
+        """One number a pair to rank by."""
+        self.check_ranks()
+        return self.scores(pairs)
+
+    def check_ranks(self) -> None:
         if len(self.classes) > 2:
             raise InputError(f"Ranking needs a classifier of two classes or of scores. This one has {self.classes}.")
-        return self.scores(pairs)
 
     def decide(self, scores: np.ndarray) -> list[dict[str, Any]]:
         """For each of `scores`: the `prediction`, in the user's own label, and for classes its `probability`."""
@@ -112,8 +124,11 @@ class Classifier:
         """Write `predict`'s rows to a .jsonl, .csv or .tsv file, or to stdout."""
         table = read_table(source, text_columns or ())
         added = ["prediction", "probability"] if self.classes else ["prediction"]
-        renamed = beside(table.columns, added)
-        write_rows(self.predict(table, text_columns), output, [*(renamed.get(c, c) for c in table.columns), *added])
+        columns = dict.fromkeys(table.columns)
+        if output and row_delimiter(output):  # a header must also name what only some rows or files have
+            columns |= dict.fromkeys(column for row in table for column in row.cells)
+        renamed = beside(columns, added)
+        write_rows(self.predict(table, text_columns), output, [*(renamed.get(c, c) for c in columns), *added])
 
     def _logits(self, pairs: list[Pair], bar: Any) -> np.ndarray:
         if not isinstance(self.model, PairClassifier):
@@ -131,7 +146,8 @@ class Classifier:
         return run_batches(self.model, self.model.logits, collate, list(map(len, columns["input_ids"])), bar)
 
     def _load(self, name: str, dtype: torch.dtype, options: dict[str, Any]) -> None:
-        if not is_classifier(name, **options):
+        options = pinned(name, options)
+        if not is_classifier(name, ("ForSequenceClassification", "ForCausalLM"), **options):
             raise InputError(f"{name} is not a pair classifier. Train one with `hf-pairs pair-cls`.")
         self.tokenizer = load_tokenizer(name, **options)
         if saved_config(name, **options):
@@ -159,8 +175,9 @@ class Classifier:
     def _wrap_stock(self, name: str, options: dict[str, Any]) -> PairClassifier:
         general = read_model_json(name, "config_sentence_transformers.json", **options) or {}
         modules = read_model_json(name, "modules.json", **options) or []
-        if len(modules) > 1 or general.get("default_prompt_name"):
-            raise Unpackable(f"{name} has modules or prompts of its own.")
+        if len(modules) > 1 or general.get("default_prompt_name") or not is_classifier(name, **options):
+            raise Unpackable(f"{name} has modules or prompts of its own, or answers yes or no as a language model.")
+        check_plain_input(name, **options)
         stock = load_stock(AutoModelForSequenceClassification, name, **options)
         check_packing(stock.base_model)
         model = PairClassifier(self.config, stock)

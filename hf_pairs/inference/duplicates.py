@@ -1,7 +1,8 @@
 """Finding the texts that mean the same: the encoder proposes, and a classifier or a cosine threshold decides."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,10 +11,10 @@ from scipy import sparse
 
 from hf_pairs.data.texts import Texts
 from hf_pairs.errors import InputError
+from hf_pairs.inference.cache import cached_vectors
 from hf_pairs.inference.classifier import Classifier
 from hf_pairs.inference.encoder import Encoder
 from hf_pairs.inference.neighbours import neighbour_pairs
-from hf_pairs.inference.search import cached_vectors
 
 COSINE_THRESHOLD = 0.85
 # A classifier has seen only pairs that look alike, and can say yes to anything else.
@@ -81,6 +82,13 @@ class Duplicates:
             self._pair(self.candidates[at]) | {"similarity": float(self.scores[at]), "label": None} for at in chosen
         ]
 
+    def has_scored(self, pairs: np.ndarray) -> np.ndarray:
+        as_one_number = np.array([len(self.texts.texts), 1])
+        return np.isin(pairs @ as_one_number, self.candidates @ as_one_number)
+
+    def with_scores(self, pairs: np.ndarray, scores: np.ndarray) -> "Duplicates":
+        return replace(self, candidates=np.vstack([self.candidates, pairs]), scores=np.append(self.scores, scores))
+
     def _pair(self, rows: np.ndarray) -> dict[str, Any]:
         cells = [column[row] for column in (self.texts.ids, self.texts.texts) for row in rows]
         return dict(zip(_PAIR_COLUMNS, cells, strict=True))
@@ -101,21 +109,42 @@ def find_duplicates(
     """
     if top_k < 1:
         raise InputError(f"--top_k is {top_k}. Expected 1 or more.")
-    if threshold is None and classifier and not classifier.classes:
-        raise InputError("The classifier predicts scores and has no saved threshold. Give one with --threshold.")
-    if threshold is None:
-        threshold = classifier.threshold if classifier else COSINE_THRESHOLD
-    elif not (-1 <= threshold <= 1 or (classifier and not classifier.classes)):
-        raise InputError(f"--threshold is {threshold}. A cosine or a probability is at most 1.")
-
+    if not -1 <= min_cosine <= 1:
+        raise InputError(f"--min_cosine is {min_cosine}. A cosine is from -1 to 1.")
+    threshold = _threshold(threshold, classifier)
     texts = Texts.read(source)
-    first_rows: dict[str, int] = {}
-    copies = [
-        (first, row) for row, t in enumerate(texts.texts) if t and (first := first_rows.setdefault(t, row)) != row
-    ]
-    pairs, scores = neighbour_pairs(cached_vectors(encoder, list(first_rows)), top_k, encoder.progress)
-    candidates = np.array(list(first_rows.values()))[pairs]
+    places = texts.places()
+    vectors = cached_vectors(encoder, list(places))
+    rows = distinct = np.array([own[0] for own in places.values()])
+    copies = np.array([(own[0], row) for own in places.values() for row in own[1:]], np.int64).reshape(-1, 2)
+    found = Duplicates(texts, copies[:0], np.empty(0), copies, threshold)
+    while len(rows) > 1:
+        pairs, cosines = neighbour_pairs(vectors, top_k, encoder.progress)
+        wanted = ~found.has_scored(rows[pairs]) & (cosines >= (min_cosine if classifier else -1))
+        candidates, scores = rows[pairs[wanted]], cosines[wanted]
+        if classifier:
+            scores = classifier.similarities([(texts.texts[a], texts.texts[b]) for a, b in candidates.tolist()])
+        found = found.with_scores(candidates, scores)
+        if not np.any(scores >= threshold):
+            break
+        # In a group of more than `top_k`, every text's neighbours can be in that group, which hides the group next
+        # to it. So the first texts of such groups are searched again, among themselves.
+        _, firsts, sizes = np.unique(found.group_numbers[distinct], return_index=True, return_counts=True)
+        crowded = np.isin(rows, distinct[firsts[sizes > top_k]])
+        vectors, rows = vectors[crowded], rows[crowded]
+    return found
+
+
+def _threshold(given: float | None, classifier: Classifier | None) -> float:
     if classifier:
-        candidates = candidates[scores >= min_cosine]
-        scores = classifier.similarities([(texts.texts[a], texts.texts[b]) for a, b in candidates.tolist()])
-    return Duplicates(texts, candidates, scores, np.array(copies, dtype=np.int64).reshape(-1, 2), threshold)
+        classifier.check_ranks()
+    if classifier and not classifier.classes:
+        if given is None or not math.isfinite(given):
+            raise InputError("The classifier predicts scores and has no saved threshold. Give one with --threshold.")
+        return given
+    if given is None:
+        return classifier.threshold if classifier else COSINE_THRESHOLD
+    kind, least = ("probability", 0) if classifier else ("cosine", -1)
+    if not least <= given <= 1:
+        raise InputError(f"--threshold is {given}. A {kind} is from {least} to 1.")
+    return given

@@ -1,9 +1,10 @@
 """Texts to vectors."""
 
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -13,8 +14,14 @@ from hf_pairs.data.packing import Rows, flatten, pack
 from hf_pairs.data.writing import whole_file
 from hf_pairs.errors import InputError, Unpackable
 from hf_pairs.inference.batches import chunks, default_device, precision_dtype, progress_bar, run_batches
-from hf_pairs.models.base import is_classifier, load_tokenizer, loading, tokenizer_digest
+from hf_pairs.models.base import is_classifier, load_tokenizer, loading, pinned, tokenizer_digest
+from hf_pairs.models.embedder import check_plain_input
 from hf_pairs.models.tsdae import TsdaeModel
+
+logger = logging.getLogger(__name__)
+
+Role = Literal["query", "document"] | None
+_PROMPT_NAMES = {"query": ("query",), "document": ("document", "passage", "corpus"), None: ()}
 
 
 class Encoder:
@@ -26,16 +33,18 @@ class Encoder:
     def __init__(
         self, model: Any, tokenizer: Any = None, precision: str = "fp32", progress: bool = True, **options: Any
     ) -> None:
-        self.progress = progress
+        self.progress, self._tell_of_cuts = progress, False  # a trainer counts those of its own model
         if not isinstance(model, str | os.PathLike):
             self.model, self.tokenizer = model, tokenizer or load_tokenizer(model.encoder.name_or_path)
             return
         name, dtype = os.fspath(model), precision_dtype(precision)
+        options = pinned(name, options)
         if is_classifier(name, **options):
             raise InputError(f"{name} is a pair classifier, and a sentence encoder is needed here.")
         try:
+            check_plain_input(name, **options)
             self.model = TsdaeModel.from_encoder(name, objectives={}, **options).to(default_device(), dtype)
-            self.tokenizer = load_tokenizer(name, **options)
+            self.tokenizer, self._tell_of_cuts = load_tokenizer(name, **options), True
         except Unpackable:
             from sentence_transformers import SentenceTransformer
 
@@ -43,21 +52,29 @@ class Encoder:
                 self.model = SentenceTransformer(name, **options).to(dtype)
             self.tokenizer = self.model.tokenizer
 
-    def encode(self, texts: Sequence[str], normalize: bool = False) -> np.ndarray:
-        """[texts, size] in float32, as sentence-transformers gives them; with `normalize`, at unit length."""
-        if isinstance(texts, str):
-            return self.encode([texts], normalize)[0]
-        return np.concatenate([np.empty((0, self.size), np.float32), *self.encode_chunks(texts, normalize)])
+    def encode(self, texts: Sequence[str], normalize: bool = False, role: Role = None) -> np.ndarray:
+        """[texts, size] in float32, as sentence-transformers gives them; with `normalize`, at unit length.
 
-    def encode_chunks(self, texts: Sequence[str], normalize: bool = False) -> Iterator[np.ndarray]:
+        A `role` of "query" or "document" matters to a model that has a prompt or a route for it.
+        """
+        if isinstance(texts, str):
+            return self.encode([texts], normalize, role)[0]
+        return np.concatenate([np.empty((0, self.size), np.float32), *self.encode_chunks(texts, normalize, role)])
+
+    def encode_chunks(self, texts: Sequence[str], normalize: bool = False, role: Role = None) -> Iterator[np.ndarray]:
         """The same vectors, a few thousand at a time."""
+        cut = 0
         with progress_bar(len(texts), "texts", self.progress) as bar:
             for chunk in chunks(texts):
                 distinct = {text: index for index, text in enumerate(dict.fromkeys(chunk))}
-                vectors = torch.from_numpy(self._encode(list(distinct), bar))
-                vectors = torch.nn.functional.normalize(vectors) if normalize else vectors
+                found, too_long = self._encode(list(distinct), role, bar)
+                vectors = torch.nn.functional.normalize(torch.from_numpy(found)).numpy() if normalize else found
+                cut += too_long
                 bar.update(len(chunk) - len(distinct))
-                yield vectors.numpy()[[distinct[text] for text in chunk]]
+                yield vectors[[distinct[text] for text in chunk]]
+        if cut and self._tell_of_cuts:
+            limit = self.model.length_limit(self.tokenizer)
+            logger.warning("%d text(s) are over the model's %d tokens, and only their start was read.", cut, limit)
 
     def save(self, texts: Sequence[str], path: str | Path, normalize: bool = False) -> None:
         """Write the vectors to a .npy file, without holding them all in memory."""
@@ -76,10 +93,10 @@ class Encoder:
     @property
     def size(self) -> int:
         if not isinstance(self.model, TsdaeModel):
-            return self.model.encode([""]).shape[1]
+            return self.model.get_embedding_dimension() or self.model.encode(["size"]).shape[1]
         return min(self.model.vector_size, (self.model.config.embedder or {}).get("truncate_dim", 2**31))
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, role: Role = None) -> str:
         """A hash of all that decides the vectors: the weights, the settings and the tokenizer."""
         model = self.model
         if isinstance(model, TsdaeModel):
@@ -90,23 +107,32 @@ class Encoder:
                 w for name, w in model.state_dict().items() if not name.startswith(("objectives.", "encoder.pooler."))
             ]
         else:
-            settings = [model, model.prompts, model.default_prompt_name, model.max_seq_length, model.truncate_dim]
+            settings = [model, role, model.max_seq_length, model.truncate_dim]
             weights = list(model.state_dict().values())
         fast = hasattr(self.tokenizer, "backend_tokenizer")
         tokens = tokenizer_digest(self.tokenizer) if fast else sorted(self.tokenizer.get_vocab().items())
         precision = torch.is_autocast_enabled(model.device.type)
-        digest = xxhash.xxh3_128(repr((settings, tokens, precision)).encode())
+        digest = xxhash.xxh3_128(repr((settings, self._prompt(role), tokens, precision)).encode())
         for weight in weights:
             digest.update(weight.cpu().flatten().view(torch.uint8).numpy())
         return digest.hexdigest()
 
-    def _encode(self, texts: list[str], bar: Any) -> np.ndarray:
+    def _prompt(self, role: Role) -> str:
+        """The model's prompt for this role, or else its default one."""
+        settings = (self.model.config.embedder or {}) if isinstance(self.model, TsdaeModel) else vars(self.model)
+        names = [*_PROMPT_NAMES[role], settings.get("default_prompt_name")]
+        return next(filter(None, map(settings.get("prompts", {}).get, names)), "")
+
+    def _encode(self, texts: list[str], role: Role, bar: Any) -> tuple[np.ndarray, int]:
+        """The vectors, and how many of the texts are known to have been cut."""
+        prompt = self._prompt(role)
         if not isinstance(self.model, TsdaeModel):
-            vectors = self.model.encode(texts, show_progress_bar=False).astype(np.float32)
+            task = {"task": role} if role else {}
+            vectors = self.model.encode(texts, prompt=prompt, show_progress_bar=False, **task)
             bar.update(len(texts))
-            return vectors
-        config, limit = self.model.config, self.model.length_limit(self.tokenizer)
-        prompted = config.cased([config.prompt + text for text in texts])
+            return vectors.astype(np.float32), 0
+        prompted, limit = self.model.config.cased([prompt + t for t in texts]), self.model.length_limit(self.tokenizer)
         only_ids = {"return_attention_mask": False, "return_token_type_ids": False}
-        sentences = self.tokenizer(prompted, truncation=True, max_length=limit, **only_ids)["input_ids"]
-        return self.encode_tokens(sentences, bar)[:, : self.size]
+        tokens = self.tokenizer(prompted, truncation=True, max_length=limit, **only_ids)
+        cut = sum(bool(encoding.overflowing) for encoding in tokens.encodings)
+        return self.encode_tokens(tokens["input_ids"], bar)[:, : self.size], cut

@@ -1,7 +1,7 @@
 """Scoring a model on a labelled file, by the measures that fit the two."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from hf_pairs.data.reading import read_table
 from hf_pairs.data.table import Table
 from hf_pairs.errors import InputError
 from hf_pairs.inference.classifier import Classifier, Pair
-from hf_pairs.inference.encoder import Encoder
+from hf_pairs.inference.encoder import Encoder, Role
 from hf_pairs.metrics.retrieval import reranking_scores, same_label_map
 from hf_pairs.metrics.scores import Correlation, Ranking, Scores, pair_scores
 from hf_pairs.models.base import is_classifier
@@ -52,9 +52,22 @@ def similarities(model: Model, pairs: Sequence[Pair]) -> np.ndarray:
     """An encoder's cosine for each pair, or a classifier's probability or score."""
     if isinstance(model, Classifier):
         return model.similarities(pairs)
-    index = {text: number for number, text in enumerate(dict.fromkeys(text for pair in pairs for text in pair))}
-    vectors = model.encode(list(index), normalize=True)
-    return np.array([vectors[index[first]] @ vectors[index[second]] for first, second in pairs])
+    vectors = _vectors(model, (text for pair in pairs for text in pair))
+    return np.array([vectors[first] @ vectors[second] for first, second in pairs])
+
+
+def relevances(model: Model, pairs: Sequence[Pair]) -> np.ndarray:
+    """The same for pairs of a query and a document."""
+    if isinstance(model, Classifier):
+        return model.similarities(pairs)
+    queries = _vectors(model, (query for query, _ in pairs), "query")
+    documents = _vectors(model, (document for _, document in pairs), "document")
+    return np.array([queries[query] @ documents[document] for query, document in pairs])
+
+
+def _vectors(encoder: Encoder, texts: Iterable[str], role: Role = None) -> dict[str, np.ndarray]:
+    distinct = list(dict.fromkeys(texts))
+    return dict(zip(distinct, encoder.encode(distinct, normalize=True, role=role), strict=True))
 
 
 @dataclass
@@ -126,7 +139,7 @@ class Queries:
         return cls(kept)
 
     def score(self, model: Model) -> Scores:
-        scores = similarities(model, [(query, text) for query, good, bad in self.queries for text in good + bad])
+        scores = relevances(model, [(query, text) for query, good, bad in self.queries for text in good + bad])
         relevant = [np.arange(len(good) + len(bad)) < len(good) for _, good, bad in self.queries]
         parts = np.split(scores, np.cumsum(list(map(len, relevant)))[:-1])
         return reranking_scores(list(zip(parts, relevant, strict=True)))

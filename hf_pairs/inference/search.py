@@ -1,16 +1,14 @@
-"""A corpus's cached vectors, and search among them."""
+"""The texts of a corpus that are nearest to a query."""
 
 import logging
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
-
-import numpy as np
-import xxhash
-from huggingface_hub import cached_assets_path
 
 from hf_pairs.data.texts import Texts
 from hf_pairs.errors import InputError
-from hf_pairs.inference.batches import chunks
+from hf_pairs.inference.batches import chunks, progress_bar
+from hf_pairs.inference.cache import cached_vectors
 from hf_pairs.inference.classifier import Classifier
 from hf_pairs.inference.encoder import Encoder
 from hf_pairs.inference.neighbours import exact_neighbours
@@ -18,25 +16,6 @@ from hf_pairs.inference.neighbours import exact_neighbours
 logger = logging.getLogger(__name__)
 
 _RERANKED = 50  # the fewest hits that a classifier chooses from
-_CACHED_CORPORA = 8
-
-
-def cached_vectors(encoder: Encoder, texts: Sequence[str]) -> np.ndarray:
-    """Unit vectors, kept under a hash of the texts and of the model, so that a change to either encodes anew."""
-    digest = xxhash.xxh3_128(encoder.fingerprint().encode())
-    for text in texts:
-        digest.update(f"{len(text)}:{text}".encode())
-    folder = cached_assets_path("hf_pairs", "vectors")
-    path = folder / f"{digest.hexdigest()}.npy"
-    if path.exists():
-        logger.info("Using the cached vectors of %d texts", len(texts))
-        path.touch()
-    else:
-        logger.info("Encoding %d texts", len(texts))
-        encoder.save(texts, path, normalize=True)
-        for old in sorted(folder.glob("*.npy"), key=lambda file: -file.stat().st_mtime)[_CACHED_CORPORA:]:
-            old.unlink(missing_ok=True)
-    return np.load(path, mmap_mode="c")
 
 
 def search(
@@ -48,23 +27,29 @@ def search(
     """
     if top_k < 1:
         raise InputError(f"--top_k is {top_k}. Expected 1 or more.")
+    asked = [queries] if isinstance(queries, str) else list(queries)
+    if not (queries := [query for query in asked if query.strip()]):
+        raise InputError("The query is empty. Expected a text to search for.")
+    if len(queries) < len(asked):
+        logger.warning("Skipped %d empty query(s).", len(asked) - len(queries))
+    if classifier:
+        classifier.check_ranks()
     corpus = Texts.read(corpus)
-    ids, texts = zip(*((id, text) for id, text in zip(corpus.ids, corpus.texts, strict=True) if text), strict=True)
-    vectors = cached_vectors(encoder, texts)
-    for batch in chunks([queries] if isinstance(queries, str) else queries, 1024):
-        wanted = max(top_k, _RERANKED) if classifier else top_k
-        cosines, rows = exact_neighbours(encoder.encode(batch, normalize=True), vectors, wanted)
-        scores = cosines.clip(-1, 1)
-        if classifier:
-            pairs = [(query, texts[row]) for query, hits in zip(batch, rows, strict=True) for row in hits]
-            scores = classifier.similarities(pairs).reshape(rows.shape)
-        for query, hits, found, near in zip(batch, rows, scores, cosines, strict=True):
-            for rank, at in enumerate(np.argsort(-found, kind="stable")[:top_k], 1):
-                hit = {
-                    "query": query,
-                    "rank": rank,
-                    "id": ids[hits[at]],
-                    "text": texts[hits[at]],
-                    "score": float(found[at]),
-                }
-                yield hit | ({"cosine": float(near[at])} if classifier else {})
+    places = corpus.places()
+    texts = list(places)
+    vectors = cached_vectors(encoder, texts, "document")
+    wanted = max(top_k, _RERANKED) if classifier else top_k
+    with progress_bar(len(queries), "queries", encoder.progress) as bar:
+        for batch in chunks(queries, 1024):
+            cosines, nearest = exact_neighbours(encoder.encode(batch, normalize=True, role="query"), vectors, wanted)
+            scores = cosines
+            if classifier:
+                pairs = [(query, texts[n]) for query, hits in zip(batch, nearest, strict=True) for n in hits]
+                scores = classifier.similarities(pairs).reshape(nearest.shape)
+            for query, *found in zip(batch, scores.tolist(), cosines.tolist(), nearest.tolist(), strict=True):
+                best = sorted(zip(*found, strict=True), key=lambda hit: -hit[0])
+                hits = ((score, cosine, row) for score, cosine, n in best for row in places[texts[n]])
+                for rank, (score, cosine, row) in enumerate(islice(hits, top_k), 1):
+                    hit = {"query": query, "rank": rank, "id": corpus.ids[row], "text": corpus.texts[row]}
+                    yield hit | {"score": score} | ({"cosine": cosine} if classifier else {})
+            bar.update(len(batch))

@@ -19,6 +19,7 @@ from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModel, AutoTokenizer, PreTrainedConfig, PreTrainedModel
 from transformers.utils import cached_file
 from transformers.utils import logging as hf_logging
+from transformers.utils.hub import resolve_revision
 
 from hf_pairs.errors import InputError, Unpackable
 from hf_pairs.models.backbone import position_limit
@@ -106,6 +107,12 @@ def hub_options(options: dict[str, Any]) -> dict[str, Any]:
     return {name: options[name] for name in _HUB_OPTIONS if name in options}
 
 
+def pinned(name: str, options: dict[str, Any]) -> dict[str, Any]:
+    """The options with a Hub model's present commit, so that its files are of one version and need no request each."""
+    asked = {key: value for key, value in hub_options(options).items() if key != "subfolder"}
+    return options | {"revision": resolve_revision(name, **asked)}
+
+
 @contextmanager
 def loading(name: Any) -> Iterator[None]:
     """Turn a failure to load into one message, and keep back the report on heads that we know to be new."""
@@ -148,8 +155,8 @@ def saved_config(name: Any, **options: Any) -> dict[str, Any] | None:
     return config
 
 
-def is_classifier(name: Any, **options: Any) -> bool:
-    """Whether a saved model, ours or anyone's, scores pairs and doesn't encode sentences."""
+def is_classifier(name: Any, heads: tuple[str, ...] = ("ForSequenceClassification",), **options: Any) -> bool:
+    """Whether a saved model, ours or anyone's, scores pairs. A bare `transformers` one does if it has such a head."""
     if saved := saved_config(name, **options):
         return saved["model_type"] == "pair_classifier"
     if read_model_json(name, "modules.json", **options):
@@ -159,7 +166,7 @@ def is_classifier(name: Any, **options: Any) -> bool:
         raise InputError(
             f"Can't load the model {name}: expected a finished model's folder or Hub id, with a config.json."
         )
-    return "ForSequenceClassification" in str(config.get("architectures"))
+    return any(kind.endswith(heads) for kind in config.get("architectures") or ())
 
 
 def load_stock(auto_class: Any, name: Any, **options: Any) -> Any:

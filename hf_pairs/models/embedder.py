@@ -14,6 +14,7 @@ POOLING_FLAGS = {"cls": "pooling_mode_cls_token", "mean": "pooling_mode_mean_tok
 TANH = "torch.nn.modules.activation.Tanh"
 _DENSE_KEYS = ("in_features", "out_features", "bias", "activation_function")
 _KEPT_SETTINGS = ("prompts", "default_prompt_name", "similarity_fn_name", "truncate_dim")
+_OWN_PREPARATION = ("processing_kwargs", "query_length", "document_length", "tokenizer_args", "processor_kwargs")
 
 
 class Dense(nn.Module):
@@ -76,6 +77,16 @@ def read_embedder(name: Any, **options: Any) -> tuple[dict[str, Any], dict[str, 
         },
     }
     return settings, weights
+
+
+def check_plain_input(name: Any, **options: Any) -> None:
+    """Refuse a model whose texts get more preparation than a prompt, lower case and a limit on their length."""
+    transformer = read_model_json(name, "sentence_bert_config.json", **options) or {}
+    general = read_model_json(name, "config_sentence_transformers.json", **options) or {}
+    pooling = read_model_json(name, "1_Pooling/config.json", **options) or {}
+    prompted = any((general.get("prompts") or {}).values())
+    if any(map(transformer.get, _OWN_PREPARATION)) or (prompted and not pooling.get("include_prompt", True)):
+        raise Unpackable(f"{name} prepares its texts in a way of its own.")
 
 
 def _module_weights(name: Any, folder: str, options: dict[str, Any]) -> dict[str, Tensor]:

@@ -20,17 +20,10 @@ from hf_pairs.errors import InputError, Unpackable
 from hf_pairs.inference.batches import chunks, default_device, precision_dtype, progress_bar, run_batches
 from hf_pairs.metrics.decisions import to_predictions
 from hf_pairs.models.backbone import check_packing
-from hf_pairs.models.base import (
-    is_classifier,
-    load_stock,
-    load_tokenizer,
-    loading,
-    pinned,
-    read_model_json,
-    saved_config,
-)
+from hf_pairs.models.base import load_stock, load_tokenizer
 from hf_pairs.models.embedder import check_plain_input
 from hf_pairs.models.pair_classifier import PairClassifier, PairClassifierConfig
+from hf_pairs.models.saved import is_classifier, loading, pinned, read_model_json, saved_config
 
 logger = logging.getLogger(__name__)
 

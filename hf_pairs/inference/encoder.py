@@ -14,8 +14,9 @@ from hf_pairs.data.packing import Rows, flatten, pack
 from hf_pairs.data.writing import whole_file
 from hf_pairs.errors import InputError, Unpackable
 from hf_pairs.inference.batches import chunks, default_device, precision_dtype, progress_bar, run_batches
-from hf_pairs.models.base import is_classifier, load_tokenizer, loading, pinned, tokenizer_digest
+from hf_pairs.models.base import load_tokenizer, tokenizer_digest
 from hf_pairs.models.embedder import check_plain_input
+from hf_pairs.models.saved import is_classifier, loading, pinned
 from hf_pairs.models.tsdae import TsdaeModel
 
 logger = logging.getLogger(__name__)

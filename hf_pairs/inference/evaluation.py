@@ -15,7 +15,7 @@ from hf_pairs.inference.classifier import Classifier, Pair
 from hf_pairs.inference.encoder import Encoder, Role
 from hf_pairs.metrics.retrieval import reranking_scores, same_label_map
 from hf_pairs.metrics.scores import Correlation, Ranking, Scores, pair_scores
-from hf_pairs.models.base import is_classifier
+from hf_pairs.models.saved import is_classifier
 
 logger = logging.getLogger(__name__)
 

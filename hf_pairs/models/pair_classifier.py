@@ -14,7 +14,8 @@ from hf_pairs.data.labels import Label
 from hf_pairs.data.packing import IGNORED, Rows
 from hf_pairs.errors import InputError, Unpackable
 from hf_pairs.models.backbone import as_rows, check_packing, pool, run_encoder
-from hf_pairs.models.base import PackedConfig, PackedModel, load_stock, public_name, rehouse, saved_config
+from hf_pairs.models.base import PackedConfig, PackedModel, load_stock, rehouse
+from hf_pairs.models.saved import public_name, saved_config
 
 POOLINGS = ("native", "cls", "mean", "layers")
 MIXED_LAYERS = 4

@@ -16,10 +16,11 @@ from transformers.utils import ModelOutput
 from hf_pairs.data.packing import IGNORED, Rows, flatten, pack, to_device
 from hf_pairs.errors import InputError
 from hf_pairs.models.backbone import as_rows, check_packing, pool, run_encoder, sum_by_sentence
-from hf_pairs.models.base import PackedConfig, PackedModel, load_stock, loading, public_name, rehouse, saved_config
+from hf_pairs.models.base import PackedConfig, PackedModel, load_stock, rehouse
 from hf_pairs.models.embedder import TANH, Dense, read_embedder
 from hf_pairs.models.kernels import sparse_lookup
 from hf_pairs.models.objectives import OBJECTIVES, Batch, TokenHead
+from hf_pairs.models.saved import loading, public_name, saved_config
 
 POOLINGS = ("cls", "mean", "max", "pooler")
 

@@ -118,6 +118,7 @@ def threshold_curve(probabilities: np.ndarray, targets: np.ndarray) -> dict[str,
     accepted, hits, positives = last + 1, np.cumsum(targets[order])[last], targets.sum()
     return {
         "threshold": (ranked[last] + np.append(ranked[1:], 0.0)[last]) / 2,
+        "accepted": accepted,
         "precision": hits / accepted,
         "recall": hits / positives,
         "f1": 2 * hits / (accepted + positives),

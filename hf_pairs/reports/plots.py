@@ -88,7 +88,7 @@ def _pair_figures(run: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     if len(classes) == 2:
         threshold = run["results"]["threshold"]
         decisions, confidence, outcomes = predictions >= threshold, predictions, targets
-        yield from _threshold_figures(threshold_curve(predictions, targets), threshold)
+        yield from _threshold_figures(threshold_curve(predictions, targets), threshold, decisions.sum())
     else:
         decisions = predictions.argmax(1)
         confidence, outcomes = predictions.max(1), decisions == targets
@@ -100,8 +100,8 @@ def _pair_figures(run: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         yield "Confusion matrix", _confusion(classes, targets.astype(int), decisions.astype(int))
 
 
-def _threshold_figures(curve: dict[str, np.ndarray], threshold: float) -> Iterator[tuple[str, Any]]:
-    chosen = np.abs(curve["threshold"] - threshold).argmin()
+def _threshold_figures(curve: dict[str, np.ndarray], threshold: float, accepted: int) -> Iterator[tuple[str, Any]]:
+    chosen = curve["accepted"] == accepted  # no point, if the threshold accepts nothing
     for title, x, y in (
         ("ROC curve", "false_positive_rate", "recall"),
         ("Precision and recall", "recall", "precision"),
@@ -110,7 +110,7 @@ def _threshold_figures(curve: dict[str, np.ndarray], threshold: float) -> Iterat
         axes.plot(curve[x], curve[y])
         axes.plot(curve[x][chosen], curve[y][chosen], "o", label=f"threshold {threshold:.3g}")
         axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
-        axes.legend()
+        axes.legend(frameon=True)  # or its dot would pass for a point of the plot
         yield title, axes
     axes = _axes("threshold", "score")
     for name in ("precision", "recall", "f1"):

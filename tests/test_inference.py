@@ -21,6 +21,7 @@ from hf_pairs.data.sample import TICKETS
 from hf_pairs.inference import neighbours
 from hf_pairs.inference.batches import CHUNK
 from hf_pairs.inference.cache import cached_vectors
+from hf_pairs.reports.plots import _pair_figures
 
 FIRST, SECOND = ([row[name] for row in PAIRS[:80]] for name in ("sentence1", "sentence2"))
 TEXT_PAIRS = list(zip(FIRST, SECOND, strict=True))
@@ -58,7 +59,9 @@ def test_any_cross_encoder_predicts(model_type, labels):
     AutoModelForSequenceClassification.from_pretrained(base, id2label=dict(enumerate(labels))).save_pretrained("cross")
     tiny_tokenizer(segments=len(labels) != 2).save_pretrained("cross")
     expected = CrossEncoder("cross").predict(TEXT_PAIRS, apply_softmax=len(labels) > 1).astype(float)
-    assert_same(Classifier("cross").scores(TEXT_PAIRS), expected[:, 0] if len(labels) == 2 else expected)
+    classifier = Classifier("cross")
+    assert_same(classifier.scores(TEXT_PAIRS), expected[:, 0] if len(labels) == 2 else expected)
+    assert [classifier.may_cut("my " * count) for count in (31, 32)] == [False, True]  # of 66 tokens, 3 special
 
 
 def test_a_language_model_that_answers_yes_or_no_predicts():
@@ -198,6 +201,46 @@ def test_no_two_kept_rows_are_duplicates(encoder_folder, top_k, share):
     assert len(np.unique(found.candidates, axis=0)) == len(found.candidates)
 
 
+BANNER = " ".join(text for text in TEXTS[100:160] if text.endswith("?"))
+
+
+@pytest.mark.parametrize("pooling", ["mean", "weightedmean"])  # the second runs in sentence-transformers
+@pytest.mark.parametrize("copies", [1, 8])
+def test_long_texts_that_begin_alike_are_duplicates_only_if_the_rest_is(tiny, pooling, copies):
+    """The tokenizer ignores case, so each message has a twin, or so many that they fill each other's lists."""
+    SentenceTransformer(modules=[modules.Transformer(tiny()), modules.Pooling(32, pooling)]).save("model")
+    encoder = Encoder("model")
+    messages = [text[:n].swapcase() + text[n:] for n in range(copies + 1) for text in TEXTS[:20]]
+    messages = list(dict.fromkeys(["", *messages]))
+    found = find_duplicates(encoder, [f"{BANNER} {message}" for message in messages], threshold=0.99999)
+    expected = list(dict.fromkeys(map(str.lower, messages)))
+    assert found.group_numbers.tolist() == [expected.index(message.lower()) + 1 for message in messages]
+
+
+def test_a_classifier_reads_where_long_texts_differ(encoder_folder, classifier_folder):
+    classifier, texts = Classifier(classifier_folder), [f"{BANNER} {text}" for text in TEXTS[:12]]
+    found = find_duplicates(Encoder(encoder_folder), texts, classifier, threshold=0, top_k=11)
+    starts, messages = (classifier.scores([(t[a], t[b]) for a, b in found.candidates]) for t in (texts, TEXTS))
+    assert_same(found.scores, np.minimum(starts, messages))
+    assert len(starts) == 66 and (messages < starts - 0.01).any()
+    copies = (BANNER, f"{BANNER} Any news?")
+    assert_same(find_duplicates(Encoder(encoder_folder), copies, classifier, 0).scores, classifier.scores([copies]))
+
+
+@pytest.mark.parametrize(
+    ("endings", "groups"),
+    [
+        (["", "Any news?"], [1, 1]),
+        (["Ticket 12.", "Ticket 345."], [1, 1]),
+        (["", " ".join(TEXTS[:10])], [1, 2]),
+        (["", "Card stolen", "Need a refund"], [1, 2, 3]),
+    ],
+)
+def test_a_long_text_keeps_its_near_copies_unless_it_is_a_banner(tiny, endings, groups):
+    found = find_duplicates(Encoder(tiny()), [f"{BANNER} {ending}" for ending in endings], threshold=0.99999)
+    assert found.group_numbers.tolist() == groups
+
+
 @pytest.mark.parametrize("count", [1, 3])
 def test_one_distinct_text_is_one_group(encoder_folder, classifier_folder, count):
     found = find_duplicates(Encoder(encoder_folder), ["hello"] * count, Classifier(classifier_folder))
@@ -269,6 +312,13 @@ def test_evaluate_fits_its_measures_to_each_model(cli, files, encoder_folder, cl
     assert set(cli("evaluate", "--model", encoder_folder, "--input", TICKETS).json) == {"map"}
     as_bits = [row | {"label": int(row["label"] == "yes")} for row in PAIRS[300:401]]
     assert evaluate(Classifier(classifier_folder), as_bits) == pytest.approx(both[classifier_folder])
+
+
+@pytest.mark.parametrize(("threshold", "point"), [(0.21, [[0.5, 1.0]]), (0.89, [[0.0, 0.5]]), (0.95, [])])
+def test_the_report_marks_the_point_that_the_threshold_gives(threshold, point):
+    scored = {"predictions": [0.9, 0.88, 0.87, 0.2, 0.19, 0.88], "targets": [1, 0, 1, 0, 0, 0]}
+    run = {"scored": scored, "settings": {"classes": [0, 1]}, "results": {"threshold": threshold}}
+    assert dict(_pair_figures(run))["ROC curve"].lines[1].get_xydata().tolist() == point
 
 
 def test_texts_stay_text(cli, tiny, classifier_folder):

@@ -15,6 +15,7 @@ from hf_pairs.data.labels import Label, parse_label, positive_last
 from hf_pairs.data.packing import Rows
 from hf_pairs.data.reading import read_table
 from hf_pairs.data.table import Row
+from hf_pairs.data.words import has_more_tokens
 from hf_pairs.data.writing import beside, row_delimiter, write_rows
 from hf_pairs.errors import InputError, Unpackable
 from hf_pairs.inference.batches import chunks, default_device, precision_dtype, progress_bar, run_batches
@@ -82,6 +83,12 @@ class Classifier:
     def check_ranks(self) -> None:
         if len(self.classes) > 2:
             raise InputError(f"Ranking needs a classifier of two classes or of scores. This one has {self.classes}.")
+
+    def may_cut(self, text: str) -> bool:
+        """Whether a text is over its half of a pair's tokens."""
+        ours = isinstance(self.model, PairClassifier)
+        limit = self.model.length_limit(self.tokenizer) if ours else self.model.max_seq_length
+        return has_more_tokens(self.tokenizer, text, (limit - self.tokenizer.num_special_tokens_to_add(True)) // 2)
 
     def decide(self, scores: np.ndarray) -> list[dict[str, Any]]:
         """For each of `scores`: the `prediction`, in the user's own label, and for classes its `probability`."""

@@ -15,6 +15,7 @@ from hf_pairs.inference.cache import cached_vectors
 from hf_pairs.inference.classifier import Classifier
 from hf_pairs.inference.encoder import Encoder
 from hf_pairs.inference.neighbours import neighbour_pairs
+from hf_pairs.inference.rereading import Rereader
 
 COSINE_THRESHOLD = 0.85
 # A classifier has seen only pairs that look alike, and can say yes to anything else.
@@ -105,7 +106,7 @@ def find_duplicates(
     """Score each text against its `top_k` nearest neighbours. Identical texts are always duplicates.
 
     The threshold is the classifier's saved one, or a cosine of 0.85. A classifier sees the candidates whose cosine is
-    at least `min_cosine`.
+    at least `min_cosine`. Texts that are too long for the models must also pass on the parts where they differ.
     """
     if top_k < 1:
         raise InputError(f"--top_k is {top_k}. Expected 1 or more.")
@@ -114,25 +115,37 @@ def find_duplicates(
     threshold = _threshold(threshold, classifier)
     texts = Texts.read(source)
     places = texts.places()
-    vectors = cached_vectors(encoder, list(places))
-    rows = distinct = np.array([own[0] for own in places.values()])
+    distinct = np.array([own[0] for own in places.values()])
     copies = np.array([(own[0], row) for own in places.values() for row in own[1:]], np.int64).reshape(-1, 2)
-    found = Duplicates(texts, copies[:0], np.empty(0), copies, threshold)
-    while len(rows) > 1:
-        pairs, cosines = neighbour_pairs(vectors, top_k, encoder.progress)
-        wanted = ~found.has_scored(rows[pairs]) & (cosines >= (min_cosine if classifier else -1))
-        candidates, scores = rows[pairs[wanted]], cosines[wanted]
+    starts = cached_vectors(encoder, list(places))
+    rereader = Rereader(texts.texts, encoder, classifier, threshold)
+
+    def score(pairs: np.ndarray) -> np.ndarray:
         if classifier:
-            scores = classifier.similarities([(texts.texts[a], texts.texts[b]) for a, b in candidates.tolist()])
-        found = found.with_scores(candidates, scores)
-        if not np.any(scores >= threshold):
-            break
-        # In a group of more than `top_k`, every text's neighbours can be in that group, which hides the group next
-        # to it. So the first texts of such groups are searched again, among themselves.
-        _, firsts, sizes = np.unique(found.group_numbers[distinct], return_index=True, return_counts=True)
-        crowded = np.isin(rows, distinct[firsts[sizes > top_k]])
-        vectors, rows = vectors[crowded], rows[crowded]
-    return found
+            return classifier.similarities([(texts.texts[a], texts.texts[b]) for a, b in pairs.tolist()])
+        batches = np.array_split(np.searchsorted(distinct, pairs), len(pairs) // 1024 + 1)
+        return np.concatenate([np.vecdot(*starts[batch.T]) for batch in batches]).clip(-1, 1)
+
+    def link(found: Duplicates, rows: np.ndarray, vectors: np.ndarray) -> Duplicates:
+        while len(rows) > 1:
+            pairs, cosines = neighbour_pairs(vectors, top_k, encoder.progress)
+            candidates = rows[pairs[~found.has_scored(rows[pairs]) & (cosines >= (min_cosine if classifier else -1))]]
+            scores = rereader.confirm(candidates, score(candidates))
+            found = found.with_scores(candidates, scores)
+            if not np.any(scores >= threshold):
+                break
+            # In a group of more than `top_k`, every text's neighbours can be in that group, which hides the group
+            # next to it. So one text of each such group is searched again, among the others.
+            groups = found.group_numbers
+            _, firsts = np.unique(groups[rows], return_index=True)
+            crowded = np.sort(firsts[np.bincount(groups[distinct])[groups[rows[firsts]]] > top_k])
+            vectors, rows = vectors[crowded], rows[crowded]
+        return found
+
+    found = link(Duplicates(texts, copies[:0], np.empty(0), copies, threshold), distinct, starts)
+    # Long texts that only looked alike have filled each other's lists, so they are searched again by their own parts.
+    rows = sorted(rereader.own_parts)
+    return link(found, np.array(rows), encoder.encode([rereader.own_parts[row] for row in rows], normalize=True))
 
 
 def _threshold(given: float | None, classifier: Classifier | None) -> float:

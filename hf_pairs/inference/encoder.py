@@ -1,6 +1,7 @@
 """Texts to vectors."""
 
 import logging
+import math
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ import torch
 import xxhash
 
 from hf_pairs.data.packing import Rows, flatten, pack
+from hf_pairs.data.words import has_more_tokens
 from hf_pairs.data.writing import whole_file
 from hf_pairs.errors import InputError, Unpackable
 from hf_pairs.inference.batches import chunks, default_device, precision_dtype, progress_bar, run_batches
@@ -74,8 +76,7 @@ class Encoder:
                 bar.update(len(chunk) - len(distinct))
                 yield vectors[[distinct[text] for text in chunk]]
         if cut and self._tell_of_cuts:
-            limit = self.model.length_limit(self.tokenizer)
-            logger.warning("%d text(s) are over the model's %d tokens, and only their start was read.", cut, limit)
+            logger.warning("%d text(s) are over the model's %d tokens; a vector covers the start.", cut, self.limit)
 
     def save(self, texts: Sequence[str], path: str | Path, normalize: bool = False) -> None:
         """Write the vectors to a .npy file, without holding them all in memory."""
@@ -97,12 +98,22 @@ class Encoder:
             return self.model.get_embedding_dimension() or self.model.encode(["size"]).shape[1]
         return min(self.model.vector_size, (self.model.config.embedder or {}).get("truncate_dim", 2**31))
 
+    @property
+    def limit(self) -> float:
+        """The most tokens that are read of a text, the special ones included."""
+        if isinstance(self.model, TsdaeModel):
+            return self.model.length_limit(self.tokenizer)
+        return self.model.max_seq_length or math.inf
+
+    def may_cut(self, text: str) -> bool:
+        return has_more_tokens(self.tokenizer, self._prompt(None) + text, self.limit - 2)
+
     def fingerprint(self, role: Role = None) -> str:
         """A hash of all that decides the vectors: the weights, the settings and the tokenizer."""
         model = self.model
         if isinstance(model, TsdaeModel):
             own = [getattr(model.config, name) for name in ("pooling", "dense", "normalize", "embedder")]
-            settings = [*own, model.length_limit(self.tokenizer), model.encoder.config.to_json_string()]
+            settings = [*own, self.limit, model.encoder.config.to_json_string()]
             # The heads don't touch the vectors, and nor does a stock pooler, which is drawn anew where it is missing.
             weights = [
                 w for name, w in model.state_dict().items() if not name.startswith(("objectives.", "encoder.pooler."))
@@ -132,8 +143,8 @@ class Encoder:
             vectors = self.model.encode(texts, prompt=prompt, show_progress_bar=False, **task)
             bar.update(len(texts))
             return vectors.astype(np.float32), 0
-        prompted, limit = self.model.config.cased([prompt + t for t in texts]), self.model.length_limit(self.tokenizer)
+        prompted = self.model.config.cased([prompt + text for text in texts])
         only_ids = {"return_attention_mask": False, "return_token_type_ids": False}
-        tokens = self.tokenizer(prompted, truncation=True, max_length=limit, **only_ids)
+        tokens = self.tokenizer(prompted, truncation=True, max_length=self.limit, **only_ids)
         cut = sum(bool(encoding.overflowing) for encoding in tokens.encodings)
         return self.encode_tokens(tokens["input_ids"], bar)[:, : self.size], cut

@@ -32,7 +32,7 @@ class RememberingEncoder(Encoder):
         super().__init__(name, precision=precision)
         self.known: dict[str, np.ndarray] = {}
 
-    def encode(self, texts: Sequence[str], normalize: bool = False) -> np.ndarray:
+    def encode(self, texts: Sequence[str], normalize: bool = False, role: Any = None) -> np.ndarray:
         new = [text for text in texts if text not in self.known]
         self.known.update(zip(new, super().encode(new, normalize=True), strict=True))
         return np.stack([self.known[text] for text in texts])

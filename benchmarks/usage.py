@@ -1,4 +1,4 @@
-"""The commands at work: agreement with the peers, duplicates, and growth with the input. Writes results/usage.json."""
+"""The commands at work: agreement with the peers, and growth with the input. Writes results/usage.json."""
 
 import json
 import tempfile
@@ -9,25 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.common import MINILM, TINY, hf_pairs, parser, python, read_rows, record, write_rows
-
-MINING = """
-import sys
-from sentence_transformers import SentenceTransformer, util
-texts = open(sys.argv[2]).read().splitlines()
-util.paraphrase_mining(SentenceTransformer(sys.argv[1]), texts, top_k=5)
-"""
-
-# A tenth of the vectors get a near-duplicate, at a cosine of 0.9.
-MILLION = """
-import numpy as np, torch
-from hf_pairs.inference.neighbours import neighbour_pairs
-torch.manual_seed(0)
-vectors, planted = torch.randn(1_000_000, 384), 100_000
-vectors[planted : 2 * planted].mul_(0.19**0.5).add_(vectors[:planted], alpha=0.9)
-pairs, _ = neighbour_pairs(vectors.div_(vectors.norm(dim=1, keepdim=True)).numpy(), 5)
-print(np.sum((pairs[:, 0] < planted) & (pairs[:, 1] == pairs[:, 0] + planted)) / planted)
-"""
+from benchmarks.common import MINILM, TINY, hf_pairs, parser, python, read_rows, record
 
 # One step at batch 256, on a narrow encoder, so that the memory is that of the output layer.
 LARGE_VOCABULARY = """
@@ -43,7 +25,7 @@ print(round(batch["labels"].numel() * config.vocab_size * 4 / 1e9, 2))
 """
 
 
-def agreement(data: Path, scratch: Path, _: Any) -> dict[str, Any]:
+def agreement(data: Path, scratch: Path) -> dict[str, Any]:
     """Our score beside that of sentence-transformers' evaluator, or of scikit-learn where it has none."""
     from sentence_transformers import SentenceTransformer
     from sentence_transformers.sentence_transformer import evaluation
@@ -71,40 +53,7 @@ def agreement(data: Path, scratch: Path, _: Any) -> dict[str, Any]:
     return {name: np.round(scores, 5).tolist() for name, *scores in zip(files, found, theirs, strict=True)}
 
 
-def duplicates(data: Path, scratch: Path, classifier: Path) -> dict[str, Any]:
-    """On MRPC's test sentences. A found pair that MRPC doesn't list has no label, and is counted apart."""
-    rows = read_rows(data / "mrpc/test.jsonl")
-    known = {frozenset((row["sentence1"].strip(), row["sentence2"].strip())): row["label"] for row in rows}
-    texts = write_rows(scratch / "texts.jsonl", [{"text": text} for text in sorted(set().union(*known))])
-
-    def score(*flags: Any) -> dict[str, Any]:
-        hf_pairs("duplicates", "--model", MINILM, "--input", texts, "--output", scratch / "found.jsonl", *flags)
-        labels = [known.get(frozenset((p["sentence1"], p["sentence2"]))) for p in read_rows(scratch / "found.jsonl")]
-        right, wrong = labels.count(1), labels.count(0)
-        rates = {"precision": round(right / (right + wrong), 3), "recall": round(right / sum(known.values()), 3)}
-        return rates | {"unlisted": labels.count(None)}
-
-    decided = score("--classifier", classifier, "--precision", "bf16")
-    return {"candidates": score("--threshold", 0.6), "cosine": score(), "classifier": decided}
-
-
-def mining(data: Path, scratch: Path, _: Any) -> dict[str, Any]:
-    captions = data / "captions/sentences.txt"
-    flags = ["--model", MINILM, "--input", captions, "--output", scratch / "found.jsonl"]
-    runs = {"ours": hf_pairs("duplicates", *flags, HF_ASSETS_CACHE=str(scratch))}
-    runs["peer"] = python("-c", MINING, MINILM, captions)
-    runs["cached_search"] = hf_pairs(
-        "search", "--model", MINILM, "--corpus", captions, "--query", "a dog", HF_ASSETS_CACHE=str(scratch)
-    )
-    return {name: {"seconds": run.seconds, "peak_gb": run.peak_gb} for name, run in runs.items()}
-
-
-def million(data: Path, scratch: Path, _: Any) -> dict[str, Any]:
-    run = python("-c", MILLION)
-    return {"recall": float(run.output), "seconds": run.seconds, "peak_gb": run.peak_gb}
-
-
-def growth(data: Path, scratch: Path, _: Any) -> dict[str, Any]:
+def growth(data: Path, scratch: Path) -> dict[str, Any]:
     """One step of `tsdae` on 1 and 10 million lines, and `predict` on 100,000 and a million pairs."""
     captions, found = (data / "captions/sentences.txt").read_text().splitlines(), {}
 
@@ -127,7 +76,7 @@ def growth(data: Path, scratch: Path, _: Any) -> dict[str, Any]:
     return {name: {"seconds": run.seconds, "peak_gb": run.peak_gb} for name, run in found.items()}
 
 
-def training_parts(data: Path, scratch: Path, _: Any) -> dict[str, Any]:
+def training_parts(data: Path, scratch: Path) -> dict[str, Any]:
     """Sentences a second from the loader on one core, and the memory of a step with XLM-R's vocabulary."""
     from hf_pairs import TsdaeArguments, TsdaeModel, TsdaeTrainer
 
@@ -139,7 +88,7 @@ def training_parts(data: Path, scratch: Path, _: Any) -> dict[str, Any]:
     return {"loader_per_second": rate, "full_logits_gb": float(run.output), "large_vocabulary_peak_gb": run.peak_gb}
 
 
-def long_texts(data: Path, scratch: Path, _: Any) -> dict[str, Any]:
+def long_texts(data: Path, scratch: Path) -> dict[str, Any]:
     """Texts a second from `Encoder` and from sentence-transformers, on texts of 1 to 16 captions."""
     from sentence_transformers import SentenceTransformer
 
@@ -155,13 +104,12 @@ def long_texts(data: Path, scratch: Path, _: Any) -> dict[str, Any]:
     return found
 
 
-JOBS = {job.__name__: job for job in (agreement, duplicates, mining, million, growth, training_parts, long_texts)}
+JOBS = {job.__name__: job for job in (agreement, growth, training_parts, long_texts)}
 
 if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
-    options.add_argument("--classifier", type=Path, default=Path("runs/benchmarks/mrpc"), help="from benchmarks.pairs")
     args = options.parse_args()
     for name in args.jobs:
         with tempfile.TemporaryDirectory() as folder:
-            record("usage", name, JOBS[name](args.data, Path(folder), args.classifier))
+            record("usage", name, JOBS[name](args.data, Path(folder)))

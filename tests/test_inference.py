@@ -7,6 +7,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
+from datasets import Dataset
 from huggingface_hub import constants
 from hypothesis import given
 from hypothesis import strategies as st
@@ -302,6 +303,12 @@ def test_evaluate_agrees_with_sentence_transformers(encoder_folder):
     assert evaluate(ours, queries) == pytest.approx(
         {"map": expected["map"], "mrr": expected["mrr@10"], "ndcg": expected["ndcg@10"]}
     )
+
+
+def test_lists_of_texts_in_a_csv_cell_are_not_scored_as_one_text(cli, encoder_folder):
+    Dataset.from_list([{"query": TEXTS[0], "positive": TEXTS[1:3], "negative": TEXTS[20:30]}]).to_csv("queries.csv")
+    result = cli("evaluate", "--model", encoder_folder, "--input", "queries.csv")
+    assert result.status == 2 and "'positive' is a list printed as text" in result.err
 
 
 def test_evaluate_fits_its_measures_to_each_model(cli, files, encoder_folder, classifier_folder):

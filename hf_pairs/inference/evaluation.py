@@ -1,6 +1,7 @@
 """Scoring a model on a labelled file, by the measures that fit the two."""
 
 import logging
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,8 @@ from hf_pairs.models.saved import is_classifier
 logger = logging.getLogger(__name__)
 
 Model = Encoder | Classifier
+
+_PRINTED_LIST = re.compile(r"""\[["'].*["']\]""", re.DOTALL)  # as pandas and `datasets` put one in a CSV cell
 
 
 def load_model(name: str, precision: str = "fp32", **options: Any) -> Model:
@@ -127,6 +130,8 @@ class Queries:
     def read(cls, table: Table, query: str, positive: str, negative: str) -> "Queries":
         def texts(row: Any, column: str) -> list[str]:
             cell = row.cells.get(column)
+            if isinstance(cell, str) and _PRINTED_LIST.fullmatch(cell):
+                raise InputError(f"{row.place}: {column!r} is a list printed as text. Save the file as JSON Lines.")
             return list(filter(None, map(row.as_text, cell if isinstance(cell, list | np.ndarray) else [cell])))
 
         rows = [(row.text(query), texts(row, positive), texts(row, negative)) for row in table]

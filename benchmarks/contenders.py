@@ -40,7 +40,7 @@ class Job:
         self.steps = WARM_UP + count
 
     def captions(self, count: int) -> list[str]:
-        from hf_pairs.data.corpus import Corpus
+        from hf_pairs.training.tsdae.corpus import Corpus
 
         return Corpus.read(self.data / "captions/sentences.txt")[:count].as_list()
 

@@ -26,7 +26,7 @@ else:
 # 30,000 vectors at each cosine get a near-duplicate.
 MILLION = """
 import numpy as np, torch
-from hf_pairs.inference.neighbours import neighbour_pairs
+from hf_pairs.matching.neighbours import neighbour_pairs
 torch.manual_seed(0)
 vectors, planted, cosines = torch.randn(1_000_000, 384), 30_000, (0.8, 0.85, 0.9, 0.95)
 for block, cosine in zip(vectors.split(2 * planted), cosines):
@@ -91,7 +91,7 @@ def million(data: Path, scratch: Path, _: Any) -> dict[str, Any]:
 def index(data: Path, scratch: Path, _: Any) -> dict[str, Any]:
     """The share of exact search's five nearest that the FAISS index finds, among all of the unlabelled texts."""
     from hf_pairs import Encoder
-    from hf_pairs.inference.neighbours import approximate_neighbours, exact_neighbours
+    from hf_pairs.matching.neighbours import approximate_neighbours, exact_neighbours
 
     texts = {line for file in data.glob("*/sentences.txt") for line in file.read_text(encoding="utf-8").splitlines()}
     vectors = Encoder(MINILM, precision="bf16").encode(sorted(texts), normalize=True)

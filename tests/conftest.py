@@ -10,6 +10,7 @@ os.environ.update(HF_HOME=_HOME.name, HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1", T
 os.environ.pop("HF_TOKEN", None)
 
 import pytest
+from huggingface_hub import constants
 from hypothesis import settings
 from tiny import MODEL_TYPES, PAIRS, TEXTS, save_tiny
 
@@ -32,8 +33,9 @@ class Result(namedtuple("Result", "status out err")):
 
 
 @pytest.fixture(autouse=True)
-def own_folder(tmp_path, monkeypatch):
+def own_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(constants, "HF_ASSETS_CACHE", tmp_path_factory.mktemp("assets"))
 
 
 @pytest.fixture

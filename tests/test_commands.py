@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from hf_pairs import PairClassifier
-from hf_pairs.cli import VERBS
+from hf_pairs.commands.parsers import VERBS
 from hf_pairs.data import writing
 from hf_pairs.publishing import export
 

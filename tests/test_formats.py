@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 from tiny import assert_same
 
 from hf_pairs import Classifier, Encoder, PairClassifier, TsdaeModel
-from hf_pairs.models.saved import FORMAT_VERSION
+from hf_pairs.formats.saved import FORMAT_VERSION
 
 FORMATS = Path(__file__).with_name("formats")
 

@@ -62,7 +62,7 @@ def test_the_round_trip(tiny, files, encoder_folder, classifier_folder):
     assert json.loads(Path("statuses.json").read_text()) == [0, 2, 1, 0, 0, 0, 2, 2, 0, 0]
     assert done.stderr.count("me/classifier is public") == 2 and not Path("never").exists()
     assert_same(np.load("loaded.npy"), Encoder("out").encode(["my order"]))
-    assert "hf-pairs push --model kept --hub_model_id me/refused" in done.stderr and Encoder("kept").size == 32
+    assert "hf-pairs push --model kept --hub_model_id me/refused" in done.stderr and Encoder("kept").dim == 32
 
     assert hub.private == {"me/encoder": True, "me/refused": True, "me/classifier": False, "me/copy": True}
     assert hub.files["me/copy"].keys() == hub.files["me/encoder"].keys()

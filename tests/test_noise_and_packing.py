@@ -7,10 +7,10 @@ from tokenizers import ByteLevelBPETokenizer, SentencePieceBPETokenizer, process
 from transformers import PreTrainedTokenizerFast
 
 from hf_pairs import DataCollatorForDenoising
-from hf_pairs.data.bags import bag_targets
-from hf_pairs.data.noise import NOISES
-from hf_pairs.data.packing import ladder, pack, token_batches
-from hf_pairs.data.words import FIXED, START, differing_parts, split_sentences
+from hf_pairs.batching.bags import bag_targets
+from hf_pairs.batching.noise import NOISES
+from hf_pairs.batching.packing import pack, round_up_size, token_batches
+from hf_pairs.batching.words import FIXED, START, differing_parts, split_sentences
 
 TOKENIZER = tiny_tokenizer()
 WORDS = ["my", "password", "subscription", "order", "is", "delivery", "late", "can't"]
@@ -57,7 +57,7 @@ def test_rows_are_nearly_full_and_static_shapes_are_few(batch, mean, fill):
 
 @given(st.integers(1, 10**6))
 def test_the_ladder_adds_an_eighth_at_most(size):
-    assert size <= ladder(size) <= size * 9 / 8
+    assert size <= round_up_size(size) <= size * 9 / 8
 
 
 @given(LENGTHS)

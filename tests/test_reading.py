@@ -13,9 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hf_pairs import InputError, Texts, read_table
-from hf_pairs.data.corpus import Corpus
 from hf_pairs.data.labels import LabelSet, Pairs
 from hf_pairs.data.reading import read_files
+from hf_pairs.training.tsdae.corpus import Corpus
 
 HEADER = ["sentence1", "sentence2", "score"]
 ROWS = [

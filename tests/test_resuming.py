@@ -16,7 +16,7 @@ from hf_pairs.training.folders import checkpoints, is_whole
 
 # Forked from a server that has imported everything, so that a restart takes a moment.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["hf_pairs.training.tsdae", "hf_pairs.training.pairs"])
+PROCESSES.set_forkserver_preload(["hf_pairs.training.tsdae.trainer", "hf_pairs.training.pairs.trainer"])
 
 
 def run_logged(argv, folder):

@@ -8,7 +8,7 @@ from torch.nn import functional
 from transformers import AutoModel, AutoModelForMaskedLM, AutoTokenizer, Trainer, TrainingArguments
 
 from hf_pairs import DataCollatorForDenoising, InputError, TsdaeModel
-from hf_pairs.data.packing import flatten, pack
+from hf_pairs.batching.packing import flatten, pack
 from hf_pairs.models import kernels
 from hf_pairs.models.backbone import as_rows
 

@@ -10,9 +10,8 @@ from tiny import TEXTS, assert_same
 from transformers import TrainingArguments
 
 from hf_pairs import DataCollatorForDenoising, Encoder, TsdaeArguments, TsdaeModel, TsdaeTrainer
-from hf_pairs.data import corpus
-from hf_pairs.training import sentences
 from hf_pairs.training.recipes import epochs_for
+from hf_pairs.training.tsdae import corpus, sentences
 
 
 def trainer_for(folder, texts=TEXTS, similarity=None, **flags):

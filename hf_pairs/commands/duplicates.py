@@ -1,34 +1,20 @@
 """Find the texts that mean the same, as pairs and as the groups that those form."""
 
 import logging
-from collections.abc import Sequence
+from argparse import Namespace
 
-from hf_pairs.commands.parsing import Parser, count
+from hf_pairs import Classifier, Encoder
+from hf_pairs.commands.inputs import model_options, open_table
+from hf_pairs.data.texts import Texts
+from hf_pairs.data.writing import write_rows
+from hf_pairs.matching.duplicates import GROUP_COLUMNS, LABEL_COLUMNS, PAIR_COLUMNS, find_duplicates
 
 logger = logging.getLogger(__name__)
 
 
-def run(parser: Parser, argv: Sequence[str]) -> None:
-    parser.add_model()
-    parser.add_table("--input", "the texts")
-    parser.add_argument("--id_column", help="the column of ids (default: `id`, or else row numbers)")
-    parser.add_argument("--classifier", help="a pair classifier that decides on the encoder's candidates")
-    parser.add_argument("--threshold", type=float, help="default: the classifier's saved one, or a cosine of 0.85")
-    parser.add_argument("--top_k", type=count, default=5, help="neighbours proposed for each text (default: 5)")
-    parser.add_argument("--min_cosine", type=float, default=0.6, help="of a pair that a classifier sees (default: 0.6)")
-    parser.add_argument("--to_label", type=count, metavar="N", help="write the N candidates most worth a label instead")
-    parser.add_argument("--groups", help="a file for every input row with its group, and whether to keep it")
-    parser.add_output()
-    flags = parser.parse(argv)
-
-    from hf_pairs.commands.inputs import model_options, open_table
-    from hf_pairs.data.texts import Texts
-    from hf_pairs.data.writing import write_rows
+def run(flags: Namespace) -> None:
 
     texts = Texts.read(open_table(flags), flags.text_columns, flags.id_column)
-
-    from hf_pairs import Classifier, Encoder
-    from hf_pairs.inference.duplicates import GROUP_COLUMNS, LABEL_COLUMNS, PAIR_COLUMNS, find_duplicates
 
     options = model_options(flags)
     classifier = Classifier(flags.classifier, **options) if flags.classifier else None

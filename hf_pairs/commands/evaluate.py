@@ -1,25 +1,18 @@
 """Score a model on labelled data, or several side by side."""
 
 import logging
-from collections.abc import Sequence
+from argparse import Namespace
 
-from hf_pairs.commands.parsing import Parser
+from hf_pairs.commands.inputs import model_options, open_table
+from hf_pairs.data.writing import to_json, write_json
+from hf_pairs.evaluation.tasks import load_model, read_task
 
 logger = logging.getLogger(__name__)
 
 
-def run(parser: Parser, argv: Sequence[str]) -> None:
-    parser.add_model(nargs="+", action="extend")
-    parser.add_table("--input", "scored or labelled pairs, texts with a class, or queries")
-    parser.add_argument("--output", help="a JSON file (default: stdout)")
-    flags = parser.parse(argv)
-
-    from hf_pairs.commands.inputs import model_options, open_table
+def run(flags: Namespace) -> None:
 
     table = open_table(flags)
-
-    from hf_pairs.data.writing import to_json, write_json
-    from hf_pairs.inference.evaluation import load_model, read_task
 
     task = read_task(table, flags.text_columns, flags.label_column)
     scores = {name: task.score(load_model(name, **model_options(flags))) for name in flags.model}

@@ -1,21 +1,19 @@
 """Train a sentence-pair classifier from labelled pairs."""
 
-from collections.abc import Sequence
+from argparse import Namespace
 
-from hf_pairs.commands.parsing import Parser
-from hf_pairs.commands.training import answer_help, finishing, load_start, open_splits, parse_arguments
-from hf_pairs.training.options import PairOptions
+from hf_pairs import PairArguments, PairClassifier, PairTrainer
+from hf_pairs.commands.training import finishing, load_start, open_splits, parse_arguments
+from hf_pairs.data import sample
+from hf_pairs.training.pairs.splits import PairSplits
 
 DEFAULT_MODEL = "albert/albert-base-v2"
 
 
-def run(parser: Parser, argv: Sequence[str]) -> None:
-    answer_help(parser, PairOptions, argv)
-    from hf_pairs import PairArguments, PairClassifier, PairTrainer
-    from hf_pairs.data import sample
-    from hf_pairs.training.splits import PairSplits
+def run(flags: Namespace) -> None:
+    argv = flags.argv
 
-    args = parse_arguments(parser, PairArguments, argv)
+    args = parse_arguments(PairArguments, argv)
     tables = open_splits(args)
     splits = PairSplits.read(args, tables["train"] or sample.pairs(), tables["validation"], tables["test"])
     model, tokenizer = load_start(PairClassifier, args, DEFAULT_MODEL, pooling=args.pooling)

@@ -6,29 +6,14 @@ import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from hf_pairs.commands.parsing import Parser
+from hf_pairs.commands.parsers import Parser
 from hf_pairs.errors import InputError, Interrupted
 
-_ALSO = "Every other TrainingArguments flag works too. A JSON or YAML file of flags may come first, in place of them."
 
-
-def answer_help(parser: Parser, options: Any, argv: Sequence[str]) -> None:
-    """From the options alone, without the seconds that importing torch takes."""
-    if not {"-h", "--help"}.isdisjoint(argv):
-        for option in fields(options):
-            switch = "bool" in str(option.type)
-            shown: dict[str, Any] = {"action": "store_true"} if switch else {"metavar": "VALUE"}
-            default = "" if switch or option.default is None else f" (default: {option.default})"
-            parser.add_argument(f"--{option.name}", help=option.metadata["help"] + default, **shown)
-        parser.usage, parser.epilog = f"{parser.prog} [FILE.json | FILE.yaml] [flags]", _ALSO
-        parser.parse_args(["--help"])
-
-
-def parse_arguments(parser: Parser, arguments: Any, argv: Sequence[str]) -> Any:
+def parse_arguments(arguments: Any, argv: Sequence[str]) -> Any:
     """The arguments, once they and the output folder are known to be usable."""
     from transformers import HfArgumentParser
     from transformers.hf_argparser import string_to_bool
@@ -40,7 +25,7 @@ def parse_arguments(parser: Parser, arguments: Any, argv: Sequence[str]) -> Any:
     quiet_libraries()
     if argv and argv[0].lower().endswith((".json", ".yaml", ".yml")) and not argv[0].startswith("-"):
         argv = [*_flags_in(Path(argv[0])), *argv[1:]]
-    parser = Parser(parser.prog, parents=[HfArgumentParser(arguments, add_help=False)])
+    parser = Parser(f"hf-pairs {arguments.VERB}", parents=[HfArgumentParser(arguments, add_help=False)])
     for action in parser._actions:
         if action.type is string_to_bool:  # one whose default is None would otherwise demand a value
             action.nargs, action.const = "?", True

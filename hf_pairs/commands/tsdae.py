@@ -1,26 +1,25 @@
 """Train a sentence encoder from unlabelled text."""
 
 import logging
-from collections.abc import Sequence
+from argparse import Namespace
 from typing import Any
 
-from hf_pairs.commands.parsing import Parser
-from hf_pairs.commands.training import answer_help, finishing, load_start, open_splits, parse_arguments
+from hf_pairs import TsdaeArguments, TsdaeModel, TsdaeTrainer
+from hf_pairs.commands.training import finishing, load_start, open_splits, parse_arguments
+from hf_pairs.data import sample
 from hf_pairs.errors import ColumnError
-from hf_pairs.training.options import TsdaeOptions
+from hf_pairs.evaluation.tasks import read_task
+from hf_pairs.training.tsdae.corpus import Corpus
 
 logger = logging.getLogger(__name__)
 
 DEFAULT_MODEL = "google-bert/bert-base-uncased"
 
 
-def run(parser: Parser, argv: Sequence[str]) -> None:
-    answer_help(parser, TsdaeOptions, argv)
-    from hf_pairs import TsdaeArguments, TsdaeModel, TsdaeTrainer
-    from hf_pairs.data import sample
-    from hf_pairs.data.corpus import Corpus
+def run(flags: Namespace) -> None:
+    argv = flags.argv
 
-    args = parse_arguments(parser, TsdaeArguments, argv)
+    args = parse_arguments(TsdaeArguments, argv)
     splits = open_splits(args, args.streaming)
     reading = (args.text_columns, args.split_sentences)
     similarity = _similarity(args)
@@ -41,7 +40,6 @@ def run(parser: Parser, argv: Sequence[str]) -> None:
 
 
 def _similarity(args: Any) -> Any:
-    from hf_pairs.inference.evaluation import read_task
 
     if not args.similarity_file:
         return None
@@ -54,8 +52,6 @@ def _similarity(args: Any) -> Any:
 
 def _test(args: Any, table: Any) -> Any:
     """Labelled data to score, or else texts to take the loss on."""
-    from hf_pairs.data.corpus import Corpus
-    from hf_pairs.inference.evaluation import read_task
 
     columns = args.text_columns if all(map(table.find, args.text_columns or ())) else None
     if table.find("positive") or table.label_column(args.label_column, table.text_columns(columns)):

@@ -81,7 +81,7 @@ class Pairs:
         )
         return type(self)(self.name, first, second, labels, places, self.label_column)
 
-    def are_whole(self) -> np.ndarray:
+    def have_both_texts(self) -> np.ndarray:
         """Which pairs have both texts."""
         return np.array([bool(a and b) for a, b in zip(self.first, self.second, strict=True)])
 
@@ -163,7 +163,7 @@ class LabelSet:
     def usable(self, pairs: Pairs) -> tuple[Pairs, np.ndarray]:
         """The pairs that have a label and both texts, with their targets. Says how many were skipped."""
         targets = self.encode(pairs)
-        whole = pairs.are_whole()
+        whole = pairs.have_both_texts()
         for reason, skipped in (("no label", np.isnan(targets)), ("an empty text", ~whole & ~np.isnan(targets))):
             if skipped.any():
                 first = pairs.places[skipped.argmax()]

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from hf_pairs.data.grids import read_delimited, read_xlsx
+from hf_pairs.data.delimited import read_delimited, read_xlsx
 from hf_pairs.data.lines import open_text, read_lines
 from hf_pairs.data.table import USUAL_KEYS, Row, Table, column_key
 from hf_pairs.errors import InputError

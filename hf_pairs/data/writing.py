@@ -31,7 +31,7 @@ def check_writable(path: str | Path) -> None:
 
 
 @contextmanager
-def whole_file(path: str | Path) -> Iterator[Path]:
+def atomic_write(path: str | Path) -> Iterator[Path]:
     """Yield a path to write to, which takes the place of `path` only if the block succeeds."""
     target = Path(path)
     if is_stream(target):
@@ -53,7 +53,7 @@ def whole_file(path: str | Path) -> Iterator[Path]:
 
 
 def write_json(path: Path, value: Any) -> None:
-    with whole_file(path) as partial:
+    with atomic_write(path) as partial:
         partial.write_text(to_json(value, indent=2) + "\n", encoding="utf-8")
 
 
@@ -70,7 +70,7 @@ def write_rows(rows: Iterable[Mapping[str, Any]], path: str | Path | None, colum
     delimiter = row_delimiter(path)
     # Excel takes a CSV file for UTF-8 only if it has a byte order mark.
     encoding = "utf-8-sig" if delimiter else "utf-8"
-    with whole_file(path) as partial, partial.open("w", encoding=encoding, newline="") as file:
+    with atomic_write(path) as partial, partial.open("w", encoding=encoding, newline="") as file:
         if not delimiter:
             _write_json_lines(rows, file)
             return

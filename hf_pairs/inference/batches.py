@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
-from hf_pairs.data.packing import Rows, to_device, token_batches
+from hf_pairs.batching.packing import PackedBatch, to_device, token_batches
 from hf_pairs.errors import InputError
 
 T = TypeVar("T")
@@ -53,8 +53,8 @@ def evaluating(model: torch.nn.Module) -> Iterator[None]:
 
 def run_batches(
     model: Any,
-    run: Callable[[Rows], torch.Tensor],
-    collate: Callable[[np.ndarray], Rows],
+    run: Callable[[PackedBatch], torch.Tensor],
+    collate: Callable[[np.ndarray], PackedBatch],
     lengths: Sequence[int],
     bar: Any,
 ) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 import xxhash
 from huggingface_hub import constants
 
-from hf_pairs.data.writing import whole_file
+from hf_pairs.data.writing import atomic_write
 from hf_pairs.errors import InputError
 from hf_pairs.inference.batches import chunks
 from hf_pairs.inference.encoder import Encoder, Role
@@ -23,7 +23,7 @@ def cached_vectors(encoder: Encoder, texts: Sequence[str], role: Role = None) ->
     """Unit vectors of distinct texts. Only those that this very model has not seen lately are encoded."""
     folder, model = Path(constants.HF_ASSETS_CACHE, "hf_pairs", "vectors"), encoder.fingerprint(role)
     keys = np.array([xxhash.xxh3_128_digest(text.encode()) for text in texts], "S16")
-    entries = np.empty(len(keys), [("key", "S16"), ("vector", "f4", encoder.size)])
+    entries = np.empty(len(keys), [("key", "S16"), ("vector", "f4", encoder.dim)])
     entries["key"] = keys
     known, outgrown = np.zeros(len(keys), bool), []
     for path, earlier in _files(folder, model):
@@ -70,7 +70,7 @@ def _latest_first(folder: Path, pattern: str) -> list[Path]:
 def _store(entries: np.ndarray, folder: Path, model: str, outgrown: list[Path]) -> None:
     path = folder / f"{model}-{xxhash.xxh3_128_hexdigest(entries['key'].tobytes())}.npy"
     try:
-        with whole_file(path) as partial, partial.open("wb") as file:
+        with atomic_write(path) as partial, partial.open("wb") as file:
             np.save(file, entries)
         others = [file for file in _latest_first(folder, "*.npy") if file not in outgrown]
         for old in outgrown + others[_MOST_FILES:]:

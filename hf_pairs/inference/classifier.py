@@ -10,21 +10,21 @@ import numpy as np
 import torch
 from transformers import AutoModelForSequenceClassification
 
-from hf_pairs.data.collators import DataCollatorForPairs
+from hf_pairs.batching.collators import DataCollatorForPairs
+from hf_pairs.batching.packing import PackedBatch
+from hf_pairs.batching.words import has_more_tokens
 from hf_pairs.data.labels import Label, parse_label, positive_last
-from hf_pairs.data.packing import Rows
 from hf_pairs.data.reading import read_table
 from hf_pairs.data.table import Row
-from hf_pairs.data.words import has_more_tokens
 from hf_pairs.data.writing import beside, row_delimiter, write_rows
 from hf_pairs.errors import InputError, Unpackable
+from hf_pairs.formats.saved import is_classifier, loading, pinned, read_model_json, saved_config
 from hf_pairs.inference.batches import chunks, default_device, precision_dtype, progress_bar, run_batches
 from hf_pairs.metrics.decisions import to_predictions
 from hf_pairs.models.backbone import check_packing
 from hf_pairs.models.base import load_stock, load_tokenizer
 from hf_pairs.models.embedder import check_plain_input
 from hf_pairs.models.pair_classifier import PairClassifier, PairClassifierConfig
-from hf_pairs.models.saved import is_classifier, loading, pinned, read_model_json, saved_config
 
 logger = logging.getLogger(__name__)
 
@@ -140,7 +140,7 @@ class Classifier:
         if not self._segments:
             del columns["token_type_ids"]
 
-        def collate(indices: np.ndarray) -> Rows:
+        def collate(indices: np.ndarray) -> PackedBatch:
             return collator([{name: values[index] for name, values in columns.items()} for index in indices])
 
         return run_batches(self.model, self.model.logits, collate, list(map(len, columns["input_ids"])), bar)

@@ -11,14 +11,14 @@ import numpy as np
 import torch
 import xxhash
 
-from hf_pairs.data.packing import Rows, flatten, pack
-from hf_pairs.data.words import has_more_tokens
-from hf_pairs.data.writing import whole_file
+from hf_pairs.batching.packing import PackedBatch, flatten, pack
+from hf_pairs.batching.words import has_more_tokens
+from hf_pairs.data.writing import atomic_write
 from hf_pairs.errors import InputError, Unpackable
+from hf_pairs.formats.saved import is_classifier, loading, pinned
 from hf_pairs.inference.batches import chunks, default_device, precision_dtype, progress_bar, run_batches
 from hf_pairs.models.base import load_tokenizer, tokenizer_digest
 from hf_pairs.models.embedder import check_plain_input
-from hf_pairs.models.saved import is_classifier, loading, pinned
 from hf_pairs.models.tsdae import TsdaeModel
 
 logger = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ class Encoder:
         """
         if isinstance(texts, str):
             return self.encode([texts], normalize, role)[0]
-        return np.concatenate([np.empty((0, self.size), np.float32), *self.encode_chunks(texts, normalize, role)])
+        return np.concatenate([np.empty((0, self.dim), np.float32), *self.encode_chunks(texts, normalize, role)])
 
     def encode_chunks(self, texts: Sequence[str], normalize: bool = False, role: Role = None) -> Iterator[np.ndarray]:
         """The same vectors, a few thousand at a time."""
@@ -76,44 +76,46 @@ class Encoder:
                 bar.update(len(chunk) - len(distinct))
                 yield vectors[[distinct[text] for text in chunk]]
         if cut and self._tell_of_cuts:
-            logger.warning("%d text(s) are over the model's %d tokens; a vector covers the start.", cut, self.limit)
+            logger.warning(
+                "%d text(s) are over the model's %d tokens; a vector covers the start.", cut, self.max_seq_length
+            )
 
     def save(self, texts: Sequence[str], path: str | Path, normalize: bool = False) -> None:
         """Write the vectors to a .npy file, without holding them all in memory."""
-        header = {"descr": "<f4", "fortran_order": False, "shape": (len(texts), self.size)}
-        with whole_file(path) as partial, partial.open("wb") as file:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (len(texts), self.dim)}
+        with atomic_write(path) as partial, partial.open("wb") as file:
             np.lib.format.write_array_header_1_0(file, header)
             file.writelines(chunk.tobytes() for chunk in self.encode_chunks(texts, normalize))
 
     def encode_tokens(self, sentences: Sequence[Any], bar: Any) -> np.ndarray:
-        def collate(indices: np.ndarray) -> Rows:
+        def collate(indices: np.ndarray) -> PackedBatch:
             ids, lengths = flatten([sentences[index] for index in indices])
             return pack(lengths, input_ids=ids)
 
         return run_batches(self.model, self.model.sentence_embedding, collate, list(map(len, sentences)), bar)
 
     @property
-    def size(self) -> int:
+    def dim(self) -> int:
         if not isinstance(self.model, TsdaeModel):
             return self.model.get_embedding_dimension() or self.model.encode(["size"]).shape[1]
         return min(self.model.vector_size, (self.model.config.embedder or {}).get("truncate_dim", 2**31))
 
     @property
-    def limit(self) -> float:
+    def max_seq_length(self) -> float:
         """The most tokens that are read of a text, the special ones included."""
         if isinstance(self.model, TsdaeModel):
             return self.model.length_limit(self.tokenizer)
         return self.model.max_seq_length or math.inf
 
     def may_cut(self, text: str) -> bool:
-        return has_more_tokens(self.tokenizer, self._prompt(None) + text, self.limit - 2)
+        return has_more_tokens(self.tokenizer, self._prompt(None) + text, self.max_seq_length - 2)
 
     def fingerprint(self, role: Role = None) -> str:
         """A hash of all that decides the vectors: the weights, the settings and the tokenizer."""
         model = self.model
         if isinstance(model, TsdaeModel):
             own = [getattr(model.config, name) for name in ("pooling", "dense", "normalize", "embedder")]
-            settings = [*own, self.limit, model.encoder.config.to_json_string()]
+            settings = [*own, self.max_seq_length, model.encoder.config.to_json_string()]
             # The heads don't touch the vectors, and nor does a stock pooler, which is drawn anew where it is missing.
             weights = [
                 w for name, w in model.state_dict().items() if not name.startswith(("objectives.", "encoder.pooler."))
@@ -145,6 +147,6 @@ class Encoder:
             return vectors.astype(np.float32), 0
         prompted = self.model.config.cased([prompt + text for text in texts])
         only_ids = {"return_attention_mask": False, "return_token_type_ids": False}
-        tokens = self.tokenizer(prompted, truncation=True, max_length=self.limit, **only_ids)
+        tokens = self.tokenizer(prompted, truncation=True, max_length=self.max_seq_length, **only_ids)
         cut = sum(bool(encoding.overflowing) for encoding in tokens.encodings)
-        return self.encode_tokens(tokens["input_ids"], bar)[:, : self.size], cut
+        return self.encode_tokens(tokens["input_ids"], bar)[:, : self.dim], cut

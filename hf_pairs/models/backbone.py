@@ -5,14 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hf_pairs.data.packing import Rows
+from hf_pairs.batching.packing import PackedBatch
 from hf_pairs.errors import Unpackable
 from hf_pairs.models.kernels import fastest_attention
 
 MODEL_TYPES = ("bert", "roberta", "xlm-roberta", "electra", "albert", "distilbert", "mpnet", "modernbert", "deberta-v2")
 
 
-def run_encoder(encoder: Any, rows: Rows, causal: bool = False, all_layers: bool = False) -> Any:
+def run_encoder(encoder: Any, rows: PackedBatch, causal: bool = False, all_layers: bool = False) -> Any:
     """The encoder's output for rows in which a token sees only its own sentence, or only the start of it."""
     sentences = rows["sentence_ids"]
     visible = sentences[:, :, None] == sentences[:, None, :]  # [rows, width, width]
@@ -36,7 +36,7 @@ def run_encoder(encoder: Any, rows: Rows, causal: bool = False, all_layers: bool
         return encoder(**inputs, attention_mask=mask, output_hidden_states=all_layers, return_dict=True)
 
 
-def as_rows(input_ids: Tensor, attention_mask: Tensor | None, **packed: Tensor | None) -> Rows:
+def as_rows(input_ids: Tensor, attention_mask: Tensor | None, **packed: Tensor | None) -> PackedBatch:
     """A model's inputs as packed rows. An ordinary padded batch is the case of one sentence in each row."""
     rows = {name: tensor for name, tensor in packed.items() if tensor is not None} | {"input_ids": input_ids}
     if "sentence_ids" in rows:
@@ -51,7 +51,7 @@ def as_rows(input_ids: Tensor, attention_mask: Tensor | None, **packed: Tensor |
     }
 
 
-def pool(hidden: Tensor, rows: Rows, mode: str) -> Tensor:
+def pool(hidden: Tensor, rows: PackedBatch, mode: str) -> Tensor:
     """[rows, width, size] token vectors to [sentences, size], by `cls`, `mean` or `max`."""
     tokens, starts = hidden.flatten(0, 1), rows["starts"].flatten()
     if mode == "cls":
@@ -66,7 +66,7 @@ def pool(hidden: Tensor, rows: Rows, mode: str) -> Tensor:
     return pooled[:-1].to(hidden.dtype)
 
 
-def sum_by_sentence(values: Tensor, rows: Rows) -> Tensor:
+def sum_by_sentence(values: Tensor, rows: PackedBatch) -> Tensor:
     """One value a token, summed for each sentence, and last for the padding."""
     return values.new_zeros(rows["starts"].numel() + 1).index_add(0, rows["sentence_ids"].flatten(), values.flatten())
 

@@ -11,9 +11,9 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer, PreTrainedConfig,
 from transformers.utils import cached_file
 
 from hf_pairs.errors import InputError, Unpackable
+from hf_pairs.formats.saved import EXPORT_WEIGHTS, FORMAT_VERSION, hub_options, loading, saved_config
 from hf_pairs.models.backbone import position_limit
 from hf_pairs.models.kernels import use_fast_modules
-from hf_pairs.models.saved import EXPORT_WEIGHTS, FORMAT_VERSION, hub_options, loading, saved_config
 
 
 class PackedConfig(PreTrainedConfig):
@@ -114,7 +114,7 @@ def load_stock(auto_class: Any, name: Any, **options: Any) -> Any:
     return model
 
 
-def rehouse(model: Any, auto_class: Any) -> Any:
+def with_stock_class(model: Any, auto_class: Any) -> Any:
     """A model in memory as `auto_class` would hold it: the very same encoder, with its edits and frozen layers."""
     encoder = model.float().base_model
     if type(model) is auto_class._model_mapping[type(model.config)] and getattr(model, "pooler", True):

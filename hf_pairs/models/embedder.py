@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from transformers.utils import cached_file
 
 from hf_pairs.errors import Unpackable
-from hf_pairs.models.saved import hub_options, loading, read_model_json
+from hf_pairs.formats.saved import hub_options, loading, read_model_json
 
 POOLING_FLAGS = {"cls": "pooling_mode_cls_token", "mean": "pooling_mode_mean_tokens", "max": "pooling_mode_max_tokens"}
 TANH = "torch.nn.modules.activation.Tanh"

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers.activations import ACT2FN
 
-from hf_pairs.data.packing import IGNORED, Rows
+from hf_pairs.batching.packing import IGNORED, PackedBatch
 from hf_pairs.errors import InputError
 from hf_pairs.models.backbone import MODEL_TYPES, attention_blocks, run_encoder, sum_by_sentence
 from hf_pairs.models.kernels import BitDropout, softmax_loss, sparse_lookup
@@ -119,7 +119,7 @@ class Decoder(nn.Module):
     def matrix(self, model: Any) -> Tensor:
         return (self.untied or model.encoder).get_input_embeddings().weight
 
-    def hidden_states(self, model: Any, vectors: Tensor, rows: Rows) -> Tensor:
+    def hidden_states(self, model: Any, vectors: Tensor, rows: PackedBatch) -> Tensor:
         """[rows * width, size]: each token's state, given its sentence's vector and the tokens up to it."""
         network = self.untied or model.encoder
         if network.training and network.is_activation_checkpointing:

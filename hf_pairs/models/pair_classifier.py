@@ -10,12 +10,12 @@ from torch.nn import functional
 from transformers import AutoModel, AutoModelForSequenceClassification
 from transformers.modeling_outputs import SequenceClassifierOutput
 
+from hf_pairs.batching.packing import IGNORED, PackedBatch
 from hf_pairs.data.labels import Label
-from hf_pairs.data.packing import IGNORED, Rows
 from hf_pairs.errors import InputError, Unpackable
+from hf_pairs.formats.saved import public_name, saved_config
 from hf_pairs.models.backbone import as_rows, check_packing, pool, run_encoder
-from hf_pairs.models.base import PackedConfig, PackedModel, load_stock, rehouse
-from hf_pairs.models.saved import public_name, saved_config
+from hf_pairs.models.base import PackedConfig, PackedModel, load_stock, with_stock_class
 
 POOLINGS = ("native", "cls", "mean", "layers")
 MIXED_LAYERS = 4
@@ -85,7 +85,7 @@ class PairClassifier(PackedModel):
             source = public_name(encoder if named else encoder.name_or_path, **options)
             config = cls.config_class(pooling=pooling or "native", symmetric=symmetric, base_model=source)
             auto_class = cls.auto_class(config)
-            stock = load_stock(auto_class, encoder, **options) if named else rehouse(encoder, auto_class)
+            stock = load_stock(auto_class, encoder, **options) if named else with_stock_class(encoder, auto_class)
             check_packing(stock.base_model)
             model = cls(config, stock)
             model.check_head()
@@ -125,7 +125,7 @@ class PairClassifier(PackedModel):
         layer.weight.mul_(scale)
         layer.bias.mul_(scale).add_(torch.as_tensor(shift).to(layer.bias))
 
-    def logits(self, rows: Rows) -> Tensor:
+    def logits(self, rows: PackedBatch) -> Tensor:
         """[pairs, outputs]. Where `starts` is [orders, pairs], the mean over the orders."""
         pooling = self.config.pooling
         output = run_encoder(self.encoder.base_model, rows, all_layers=pooling == "layers")
@@ -194,7 +194,7 @@ class PairClassifier(PackedModel):
         if not same:
             raise Unpackable(f"The classification head of {kind} models is not supported. Add --pooling cls or mean.")
 
-    def _native_head(self, hidden: Tensor, rows: Rows) -> Tensor:
+    def _native_head(self, hidden: Tensor, rows: PackedBatch) -> Tensor:
         config = self.encoder.config
         # Stock heads take a sequence and read its first token, so each pair is passed as a sequence of one.
         features = pool(hidden, rows, getattr(config, "classifier_pooling", "cls"))[:, None]

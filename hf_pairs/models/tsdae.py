@@ -13,14 +13,14 @@ from torch.nn import functional
 from transformers import AutoModel, AutoModelForMaskedLM
 from transformers.utils import ModelOutput
 
-from hf_pairs.data.packing import IGNORED, Rows, flatten, pack, to_device
+from hf_pairs.batching.packing import IGNORED, PackedBatch, flatten, pack, to_device
 from hf_pairs.errors import InputError
+from hf_pairs.formats.saved import loading, public_name, saved_config
 from hf_pairs.models.backbone import as_rows, check_packing, pool, run_encoder, sum_by_sentence
-from hf_pairs.models.base import PackedConfig, PackedModel, load_stock, rehouse
+from hf_pairs.models.base import PackedConfig, PackedModel, load_stock, with_stock_class
 from hf_pairs.models.embedder import TANH, Dense, read_embedder
 from hf_pairs.models.kernels import sparse_lookup
 from hf_pairs.models.objectives import OBJECTIVES, Batch, TokenHead
-from hf_pairs.models.saved import loading, public_name, saved_config
 
 POOLINGS = ("cls", "mean", "max", "pooler")
 
@@ -95,7 +95,7 @@ class TsdaeModel(PackedModel):
             return model
 
         settings, dense = read_embedder(encoder, **options) if named else ({}, {})
-        stock = load_stock(AutoModel, encoder, **options) if named else rehouse(encoder, AutoModel)
+        stock = load_stock(AutoModel, encoder, **options) if named else with_stock_class(encoder, AutoModel)
         check_packing(stock)
         settings |= {"pooling": pooling or settings.get("pooling"), "objectives": dict(objectives)}
         source = public_name(stock.name_or_path, **options)
@@ -156,14 +156,14 @@ class TsdaeModel(PackedModel):
             head.resize(len(embeddings.weight))
         return embeddings
 
-    def embed(self, rows: Rows) -> Tensor:
+    def embed(self, rows: PackedBatch) -> Tensor:
         """[sentences, size], before any normalisation."""
         pooling = self.config.pooling or "mean"
         hidden = run_encoder(self.encoder, rows).last_hidden_state
         vectors = pool(hidden, rows, "cls" if pooling == "pooler" else pooling)
         return self.dense(vectors if self.pooler is None else self.pooler(vectors))
 
-    def sentence_embedding(self, rows: Rows) -> Tensor:
+    def sentence_embedding(self, rows: PackedBatch) -> Tensor:
         """The vectors that sentence-transformers gives for the exported model."""
         return self._normalized(self.embed(rows))
 
@@ -175,7 +175,7 @@ class TsdaeModel(PackedModel):
         position_ids: Tensor | None = None,
         sentence_ids: Tensor | None = None,
         starts: Tensor | None = None,
-        decoder_rows: Rows | None = None,
+        decoder_rows: PackedBatch | None = None,
         labels: Tensor | None = None,
         bag: dict[str, Tensor] | None = None,
         anchor: dict[str, Any] | None = None,
@@ -236,7 +236,7 @@ class TsdaeModel(PackedModel):
                 tokens[index].append(token)
         return tokens
 
-    def _rows(self, sentences: Sequence[Sequence[int] | np.ndarray]) -> Rows:
+    def _rows(self, sentences: Sequence[Sequence[int] | np.ndarray]) -> PackedBatch:
         ids, lengths = flatten(sentences)
         return to_device(pack(lengths, input_ids=ids), self.device)
 

@@ -11,10 +11,10 @@ import torch
 from safetensors.torch import save_file
 
 from hf_pairs.data.writing import write_json
+from hf_pairs.formats.saved import EXPORT_CONFIG, EXPORT_WEIGHTS
 from hf_pairs.models.backbone import has_segments
 from hf_pairs.models.embedder import POOLING_FLAGS, TANH
 from hf_pairs.models.pair_classifier import PairClassifier
-from hf_pairs.models.saved import EXPORT_CONFIG, EXPORT_WEIGHTS
 from hf_pairs.models.tsdae import TsdaeModel
 
 # Every name that a model's own files can have at the root of its folder.

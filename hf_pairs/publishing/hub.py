@@ -14,7 +14,7 @@ from huggingface_hub.utils import validate_repo_id
 from transformers.dynamic_module_utils import get_relative_import_files
 
 from hf_pairs.errors import InputError, RunError
-from hf_pairs.models.saved import EXPORT_CONFIG, loading, read_model_json
+from hf_pairs.formats.saved import EXPORT_CONFIG, loading, read_model_json
 from hf_pairs.publishing.card import MODEL_PLACEHOLDER
 from hf_pairs.publishing.export import EXPORTED, MODULE_KINDS
 

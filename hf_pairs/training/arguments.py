@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import torch
 from transformers import SchedulerType, TrainingArguments
 
-from hf_pairs.data.noise import NOISES
+from hf_pairs.batching.noise import NOISES
 from hf_pairs.errors import InputError
 from hf_pairs.metrics.decisions import ThresholdRule
 from hf_pairs.models import pair_classifier, tsdae

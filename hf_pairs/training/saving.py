@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import Trainer
 
-from hf_pairs.data.writing import whole_file, write_json
+from hf_pairs.data.writing import atomic_write, write_json
 from hf_pairs.errors import InputError, RunError
 from hf_pairs.publishing import hub
 from hf_pairs.publishing.card import model_card
@@ -93,7 +93,7 @@ class SavingTrainer(Trainer):
         if self.args.should_save:
             folder = Path(self.args.output_dir, f"checkpoint-{self.state.global_step}")
             (folder / folders.TRAINER_STATE).unlink(missing_ok=True)
-            with whole_file(folder / folders.RUN_WEIGHTS) as path:
+            with atomic_write(folder / folders.RUN_WEIGHTS) as path:
                 save_file({f"{k}/{name}": w for k, copy in self.copies.items() for name, w in copy.items()}, path)
             write_json(
                 folder / folders.RUN_NOTES, {"identity": self._identity(), "results": self.results, "notes": self.notes}

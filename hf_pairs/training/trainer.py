@@ -10,7 +10,7 @@ from accelerate.utils import gather_object
 from transformers import EarlyStoppingCallback, IntervalStrategy, PrinterCallback, set_seed
 from transformers.trainer import DEFAULT_PROGRESS_CALLBACK
 
-from hf_pairs.data.epochs import EpochSampler, Visits
+from hf_pairs.batching.epochs import EpochDataset, EpochSampler
 from hf_pairs.errors import InputError, Interrupted, RunError
 from hf_pairs.models.backbone import freeze_layers
 from hf_pairs.models.base import load_tokenizer
@@ -181,7 +181,7 @@ class PackedTrainer(SavingTrainer):
         return 0
 
     def training_examples(self) -> Any:
-        return Visits(self.train_dataset)
+        return EpochDataset(self.train_dataset)
 
     def get_train_dataloader(self) -> Any:
         args = self.args

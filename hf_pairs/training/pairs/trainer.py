@@ -13,9 +13,9 @@ from accelerate.utils import broadcast_object_list, gather_object
 from scipy import special
 from transformers import set_seed
 
-from hf_pairs.data.collators import LONGEST_BY_DEFAULT, DataCollatorForPairs
+from hf_pairs.batching.collators import LONGEST_BY_DEFAULT, DataCollatorForPairs
+from hf_pairs.batching.packing import IGNORED
 from hf_pairs.data.labels import LabelSet, Pairs
-from hf_pairs.data.packing import IGNORED
 from hf_pairs.data.writing import write_rows
 from hf_pairs.errors import InputError
 from hf_pairs.inference.classifier import Classifier
@@ -25,7 +25,7 @@ from hf_pairs.models.backbone import position_limit
 from hf_pairs.training import folders
 from hf_pairs.training.arguments import PairArguments
 from hf_pairs.training.callbacks import WeightAverage
-from hf_pairs.training.splits import PairSplits
+from hf_pairs.training.pairs.splits import PairSplits
 from hf_pairs.training.trainer import PackedTrainer
 
 logger = logging.getLogger(__name__)
@@ -143,7 +143,7 @@ class PairTrainer(PackedTrainer):
         table, pairs = self.splits.test_table, self.splits.test
         if table is not None and pairs is not None and "train_runtime" in self.results:
             scores = to_predictions(self.test_logits, self.model.is_regression)
-            rows = Classifier(self.model, self.processing_class).annotate(table, pairs.are_whole(), scores)
+            rows = Classifier(self.model, self.processing_class).annotate(table, pairs.have_both_texts(), scores)
             write_rows(rows, folder / folders.PREDICTIONS, ())
 
     def _logits(self, pairs: Pairs) -> np.ndarray:
@@ -155,7 +155,7 @@ class PairTrainer(PackedTrainer):
 
     def _record(self, prefix: str, pairs: Pairs, logits: np.ndarray) -> None:
         targets = self.labels.encode(pairs)
-        rows = np.flatnonzero(~np.isnan(targets) & pairs.are_whole())
+        rows = np.flatnonzero(~np.isnan(targets) & pairs.have_both_texts())
         if not len(rows):
             return
         logits, targets = logits[rows], targets[rows]

@@ -10,13 +10,13 @@ import numpy as np
 import xxhash
 
 from hf_pairs import __version__
-from hf_pairs.data.bags import bag_targets
-from hf_pairs.data.collators import DataCollatorForDenoising
-from hf_pairs.data.corpus import BLOCK, Corpus
-from hf_pairs.data.words import FIXED
+from hf_pairs.batching.bags import bag_targets
+from hf_pairs.batching.collators import DataCollatorForDenoising
+from hf_pairs.batching.words import FIXED
 from hf_pairs.inference.batches import progress_bar
 from hf_pairs.inference.encoder import Encoder
 from hf_pairs.models.base import tokenizer_digest
+from hf_pairs.training.tsdae.corpus import BLOCK, Corpus
 
 logger = logging.getLogger(__name__)
 

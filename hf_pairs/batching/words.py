@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import regex
 
-from hf_pairs.data.packing import token_places
+from hf_pairs.batching.packing import token_places
 
 # What each token is to the noise: never touched, the rest of a word, or the start of one.
 FIXED, INSIDE, START = -1, 0, 1

@@ -14,8 +14,8 @@ from hf_pairs.errors import InputError
 from hf_pairs.inference.cache import cached_vectors
 from hf_pairs.inference.classifier import Classifier
 from hf_pairs.inference.encoder import Encoder
-from hf_pairs.inference.neighbours import neighbour_pairs
-from hf_pairs.inference.rereading import Rereader
+from hf_pairs.matching.neighbours import neighbour_pairs
+from hf_pairs.matching.rereading import Rereader
 
 COSINE_THRESHOLD = 0.85
 # A classifier has seen only pairs that look alike, and can say yes to anything else.

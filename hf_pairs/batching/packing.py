@@ -12,10 +12,10 @@ IGNORED = -100
 _ATTENTION_PARITY = 1500
 _STATIC_WIDTH = 128
 
-Rows = dict[str, torch.Tensor]
+PackedBatch = dict[str, torch.Tensor]
 
 
-def pack(lengths: np.ndarray, static: bool = False, **columns: np.ndarray) -> Rows:
+def pack(lengths: np.ndarray, static: bool = False, **columns: np.ndarray) -> PackedBatch:
     """Lay sequences of these lengths into rows. Each column holds one value a token, sequence after sequence.
 
     Returns the columns, `position_ids` and `sentence_ids` as [rows, width], and each sequence's first place in
@@ -33,7 +33,7 @@ def pack(lengths: np.ndarray, static: bool = False, **columns: np.ndarray) -> Ro
     return packed
 
 
-def to_device(rows: Rows, device: torch.device) -> Rows:
+def to_device(rows: PackedBatch, device: torch.device) -> PackedBatch:
     return {name: tensor.to(device) for name, tensor in rows.items()}
 
 
@@ -55,7 +55,7 @@ def token_batches(lengths: np.ndarray, budget: int) -> Iterator[np.ndarray]:
     yield from np.split(order, np.flatnonzero(np.diff(batch_numbers)) + 1)
 
 
-def ladder(size: int) -> int:
+def round_up_size(size: int) -> int:
     """Round up to one of eight sizes in each doubling, which adds an eighth at most."""
     step = 1 << max(0, (size - 1).bit_length() - 4)
     return -(-size // step) * step
@@ -90,4 +90,4 @@ def _tightest_layout(lengths: np.ndarray) -> tuple[int, int, np.ndarray]:
 def _static_layout(lengths: np.ndarray) -> tuple[int, int, np.ndarray]:
     width = max(_STATIC_WIDTH, 1 << (int(lengths.max()) - 1).bit_length())
     rows, _, starts = _best_fit(lengths, width)
-    return ladder(rows), width, starts
+    return round_up_size(rows), width, starts

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hf_pairs.data.packing import token_places
-from hf_pairs.data.words import FIXED, INSIDE
+from hf_pairs.batching.packing import token_places
+from hf_pairs.batching.words import FIXED, INSIDE
 
 NOISES = ("delete", "swap", "mask", "replace", "add")
 

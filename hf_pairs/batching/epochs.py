@@ -38,7 +38,7 @@ class EpochSampler(torch.utils.data.Sampler):
         yield from [(0, epoch, True)] * (len(self) - self.size)
 
 
-class Visits(torch.utils.data.Dataset):
+class EpochDataset(torch.utils.data.Dataset):
     """A `Dataset` read through `EpochSampler`'s indices."""
 
     def __init__(self, dataset: Any) -> None:
@@ -68,7 +68,7 @@ class Stream(torch.utils.data.IterableDataset):
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for epoch in count():
-            for block in map(Visits, self.blocks()):
+            for block in map(EpochDataset, self.blocks()):
                 order = np.random.default_rng([self.seed, epoch]).permutation(len(block))
                 for rows in np.array_split(order, len(order) // 256 + 1):
                     yield from block.__getitems__([(row, epoch, False) for row in rows.tolist()])

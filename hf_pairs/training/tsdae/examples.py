@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hf_pairs.data.collators import DataCollatorForDenoising
+from hf_pairs.batching.collators import DataCollatorForDenoising
 from hf_pairs.inference.encoder import Encoder
 
 SEARCHED = 300  # the fewest texts that neighbours are taken from

@@ -12,11 +12,11 @@ from hf_pairs.data.labels import Label, LabelSet, Pairs, label_key, parse_label
 from hf_pairs.data.reading import read_table
 from hf_pairs.data.table import Table
 from hf_pairs.errors import InputError
+from hf_pairs.formats.saved import is_classifier
 from hf_pairs.inference.classifier import Classifier, Pair
 from hf_pairs.inference.encoder import Encoder, Role
 from hf_pairs.metrics.retrieval import reranking_scores, same_label_map
 from hf_pairs.metrics.scores import Correlation, Ranking, Scores, pair_scores
-from hf_pairs.models.saved import is_classifier
 
 logger = logging.getLogger(__name__)
 

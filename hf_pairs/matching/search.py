@@ -11,7 +11,7 @@ from hf_pairs.inference.batches import chunks, progress_bar
 from hf_pairs.inference.cache import cached_vectors
 from hf_pairs.inference.classifier import Classifier
 from hf_pairs.inference.encoder import Encoder
-from hf_pairs.inference.neighbours import exact_neighbours
+from hf_pairs.matching.neighbours import exact_neighbours
 
 logger = logging.getLogger(__name__)
 

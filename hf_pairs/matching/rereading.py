@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hf_pairs.data.words import differing_parts
+from hf_pairs.batching.words import differing_parts
 from hf_pairs.inference.batches import chunks
 from hf_pairs.inference.classifier import Classifier, Pair
 from hf_pairs.inference.encoder import Encoder
-from hf_pairs.inference.evaluation import Model, similarities
 
 _ADDITION = 0.25  # the share by which a text can grow and still be the same text
 
@@ -25,11 +24,11 @@ class Rereader:
     def confirm(self, pairs: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """The scores. That of an accepted pair with a long text is at most the score of the parts where they differ."""
         accepted, scores, slight = np.flatnonzero(scores >= self.threshold), scores.copy(), []
-        models: list[Model] = [self.encoder, self.classifier] if self.classifier else [self.encoder]
+        models: list[Encoder | Classifier] = [self.encoder, self.classifier] if self.classifier else [self.encoder]
         long = [row for row in np.unique(pairs[accepted]) if any(model.may_cut(self.texts[row]) for model in models)]
 
         def lower(readings: dict[int, Pair]) -> None:
-            scores[list(readings)] = np.minimum(scores[list(readings)], similarities(models[-1], [*readings.values()]))
+            scores[list(readings)] = np.minimum(scores[list(readings)], self._score([*readings.values()]))
 
         for batch in chunks(accepted[np.isin(pairs[accepted], long).any(1)]):
             differing, readings = {}, {}
@@ -51,3 +50,9 @@ class Rereader:
 
     def _own(self, row: int) -> str:
         return self.own_parts.get(row, self.texts[row])
+
+    def _score(self, pairs: list[Pair]) -> np.ndarray:
+        if self.classifier:
+            return self.classifier.similarities(pairs)
+        first, second = (self.encoder.encode([pair[side] for pair in pairs], normalize=True) for side in (0, 1))
+        return np.vecdot(first, second)

@@ -12,17 +12,18 @@ import torch
 from accelerate.utils import broadcast_object_list
 from transformers import set_seed
 
-from hf_pairs.data.bags import idf_weights
-from hf_pairs.data.collators import LONGEST_BY_DEFAULT, DataCollatorForDenoising
-from hf_pairs.data.corpus import BLOCK, Corpus
-from hf_pairs.data.epochs import Stream, Visits
+from hf_pairs.batching.bags import idf_weights
+from hf_pairs.batching.collators import LONGEST_BY_DEFAULT, DataCollatorForDenoising
+from hf_pairs.batching.epochs import EpochDataset, Stream
 from hf_pairs.errors import InputError
+from hf_pairs.evaluation.tasks import matching_halves, read_task
 from hf_pairs.inference.encoder import Encoder
-from hf_pairs.inference.evaluation import matching_halves, read_task
-from hf_pairs.training import examples, recipes, sentences
+from hf_pairs.training import recipes
 from hf_pairs.training.arguments import TsdaeArguments
 from hf_pairs.training.saving import Weights
 from hf_pairs.training.trainer import PackedTrainer
+from hf_pairs.training.tsdae import examples, sentences
+from hf_pairs.training.tsdae.corpus import BLOCK, Corpus
 
 logger = logging.getLogger(__name__)
 
@@ -144,7 +145,7 @@ class TsdaeTrainer(PackedTrainer):
 
     def training_examples(self) -> Any:
         if (stream := self.corpus.stream) is None:
-            return Visits(self._with_targets(self.train_dataset))
+            return EpochDataset(self._with_targets(self.train_dataset))
         if self.args.dataloader_num_workers:
             raise InputError("--streaming reads in the training process. Leave out --dataloader_num_workers.")
 

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 import xxhash
 
-from hf_pairs.data.noise import NOISES, Noise
-from hf_pairs.data.packing import IGNORED, flatten, pack, token_places
-from hf_pairs.data.words import FIXED, tokenize_words
+from hf_pairs.batching.noise import NOISES, Noise
+from hf_pairs.batching.packing import IGNORED, flatten, pack, token_places
+from hf_pairs.batching.words import FIXED, tokenize_words
 from hf_pairs.errors import InputError
 
 LONGEST_BY_DEFAULT = 512

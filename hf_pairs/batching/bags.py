@@ -9,8 +9,8 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import normalize
 
-from hf_pairs.data.packing import flatten, token_places
-from hf_pairs.data.words import FIXED
+from hf_pairs.batching.packing import flatten, token_places
+from hf_pairs.batching.words import FIXED
 
 _MOST_TOKENS = 255
 _QUERIES_AT_ONCE = 500

@@ -14,8 +14,8 @@ import numpy as np
 import pyarrow
 import xxhash
 
+from hf_pairs.batching.words import split_sentences
 from hf_pairs.data.reading import read_table
-from hf_pairs.data.words import split_sentences
 from hf_pairs.errors import InputError
 
 logger = logging.getLogger(__name__)

@@ -1,0 +1,1 @@
+"""From texts to packed batches of tensors: words, noise, bags, packing and collators."""

@@ -1,0 +1,1 @@
+"""Labelled tasks, and how a model is scored on each."""

@@ -1,0 +1,1 @@
+"""What a saved folder is, and sentence-transformers' layout for one."""

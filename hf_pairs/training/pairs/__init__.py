@@ -1,0 +1,1 @@
+"""Training a pair classifier from labelled pairs."""

@@ -1,0 +1,1 @@
+"""Training a sentence encoder from unlabelled text."""

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +24,21 @@ _YES = re.compile(
     r"^(y|t|ja|oui|s[ií]|wahr|vrai)$|^(yes|true|pos|same|dup|para|match|entail|equiv|similar|rele|rela|equal|ident)"
 )
 _NO = re.compile(r"^(n|f|nein|faux)$|^(no|fals|neg|diff|dis|un|mis|irr|contra|other)|[\W_]not?[\W_]")
+
+
+class TaskKind(Enum):
+    """What a pair model predicts."""
+
+    BINARY = "binary"
+    MULTICLASS = "multiclass"
+    REGRESSION = "regression"
+
+    @classmethod
+    def of(cls, classes: Sequence[Label]) -> "TaskKind":
+        """The kind of a model with these classes. A regression has none."""
+        if not classes:
+            return cls.REGRESSION
+        return cls.BINARY if len(classes) == 2 else cls.MULTICLASS
 
 
 def parse_label(text: str) -> Label | None:
@@ -128,6 +144,10 @@ class LabelSet:
                 raise InputError(f"--positive_label {positive} must be one of two labels, but the labels are {found}.")
             keys.sort(key=lambda key: key == chosen)
         return cls(tuple(spelling[key] for key in keys))
+
+    @property
+    def kind(self) -> TaskKind:
+        return TaskKind.of(self.classes)
 
     @property
     def is_binary(self) -> bool:

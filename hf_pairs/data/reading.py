@@ -6,6 +6,7 @@ import logging
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,26 @@ _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 Records = Callable[[], Iterable[tuple[int, Any]]]  # each row's number, and its text, list or mapping
 
 
-def read_table(source: Any, columns: Iterable[str | None] = ()) -> Table:
+Source = str | os.PathLike[str] | Table | Iterable[object]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What the user says about a file."""
+
+    encoding: str | None = None
+    sheet: str | None = None
+    no_header: bool = False
+
+
+def read_table(
+    source: Any,
+    columns: Iterable[str | None] = (),
+    *,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    no_header: bool = False,
+) -> Table:
     """Open a path or glob, `hub:NAME[:CONFIG[:SPLIT]]`, a `Dataset`, a DataFrame or a list of rows.
 
     A list of strings is a list of texts; use `read_files` for several paths.
@@ -33,7 +53,7 @@ def read_table(source: Any, columns: Iterable[str | None] = ()) -> Table:
     if isinstance(source, Table):
         return source
     if isinstance(source, str | os.PathLike):
-        return read_files([source], columns)
+        return read_files([source], columns, ReadOptions(encoding, sheet, no_header))
     if hasattr(source, "features"):
         return _dataset("the data set", source)
     if hasattr(source, "itertuples"):
@@ -43,7 +63,9 @@ def read_table(source: Any, columns: Iterable[str | None] = ()) -> Table:
     return _table("the list", "row", lambda: enumerate(rows, 1))
 
 
-def read_files(patterns: Iterable[str | os.PathLike[str]], columns: Iterable[str | None] = ()) -> Table:
+def read_files(
+    patterns: Iterable[str | os.PathLike[str]], columns: Iterable[str | None] = (), options: ReadOptions = ReadOptions()
+) -> Table:  # noqa: B008
     """Open several paths or globs as one table, whose columns are those that all of them have."""
     known = USUAL_KEYS | {column_key(part) for name in filter(None, columns) for part in (name, *name.split(","))}
     tables = [table for pattern in patterns for table in _matches(os.fspath(pattern), known)]

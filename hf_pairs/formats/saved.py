@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import HfApi
 from safetensors import SafetensorError
 from transformers.utils import cached_file
 from transformers.utils import logging as hf_logging
-from transformers.utils.hub import resolve_revision
 
 from hf_pairs.errors import InputError
 
@@ -30,7 +30,12 @@ def hub_options(options: dict[str, Any]) -> dict[str, Any]:
 def pinned(name: str, options: dict[str, Any]) -> dict[str, Any]:
     """The options with a Hub model's present commit, so that its files are of one version and need no request each."""
     asked = {key: value for key, value in hub_options(options).items() if key != "subfolder"}
-    return options | {"revision": resolve_revision(name, **asked)}
+    if os.path.exists(name):
+        return options
+    try:
+        return options | {"revision": HfApi().resolve_revision(name, **asked)}
+    except Exception:  # loading reports it, with a better message
+        return options
 
 
 @contextmanager

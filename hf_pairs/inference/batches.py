@@ -10,7 +10,7 @@ import torch
 from tqdm.auto import tqdm
 
 from hf_pairs.batching.packing import PackedBatch, to_device, token_batches
-from hf_pairs.errors import InputError
+from hf_pairs.errors import InputError, setting
 
 T = TypeVar("T")
 
@@ -21,6 +21,16 @@ _TOKENS_AT_ONCE = {"cpu": 1024}
 
 def default_device() -> torch.device:
     return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def choose_device(name: str | torch.device | None) -> torch.device:
+    """The device that the user named, or else an accelerator if there is one."""
+    if name is None:
+        return default_device()
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"{setting('device', name)} can't be used here: {error}") from error
 
 
 def precision_dtype(precision: str) -> torch.dtype:

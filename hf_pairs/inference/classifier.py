@@ -19,7 +19,7 @@ from hf_pairs.data.table import Row
 from hf_pairs.data.writing import beside, row_delimiter, write_rows
 from hf_pairs.errors import InputError, Unpackable
 from hf_pairs.formats.saved import is_classifier, loading, pinned, read_model_json, saved_config
-from hf_pairs.inference.batches import chunks, default_device, precision_dtype, progress_bar, run_batches
+from hf_pairs.inference.batches import choose_device, chunks, precision_dtype, progress_bar, run_batches
 from hf_pairs.metrics.decisions import to_predictions
 from hf_pairs.models.backbone import check_packing
 from hf_pairs.models.base import load_stock, load_tokenizer
@@ -44,11 +44,12 @@ class Classifier:
         threshold: float | None = None,
         precision: str = "fp32",
         progress: bool = True,
+        device: str | None = None,
         **options: Any,
     ) -> None:
         self.progress, self._segments, self._positive = progress, True, 1
         if isinstance(model, str | os.PathLike):
-            self._load(os.fspath(model), precision_dtype(precision), options)
+            self._load(os.fspath(model), choose_device(device), precision_dtype(precision), options)
         else:
             self.model, self.config = model, model.config
             self.tokenizer = tokenizer or load_tokenizer(model.encoder.name_or_path)
@@ -145,25 +146,27 @@ class Classifier:
 
         return run_batches(self.model, self.model.logits, collate, list(map(len, columns["input_ids"])), bar)
 
-    def _load(self, name: str, dtype: torch.dtype, options: dict[str, Any]) -> None:
+    def _load(self, name: str, device: torch.device, dtype: torch.dtype, options: dict[str, Any]) -> None:
         options = pinned(name, options)
         if not is_classifier(name, ("ForSequenceClassification", "ForCausalLM"), **options):
             raise InputError(f"{name} is not a pair classifier. Train one with `hf-pairs pair-cls`.")
         self.tokenizer = load_tokenizer(name, **options)
         if saved_config(name, **options):
-            self.model = PairClassifier.from_pretrained(name, **options).to(default_device(), dtype)
+            self.model = PairClassifier.from_pretrained(name, **options).to(device, dtype)
             self.config = self.model.config
             return
         self.config = PairClassifierConfig()
         self._segments = "token_type_ids" in self.tokenizer.model_input_names
         try:
-            self.model = self._wrap_stock(name, options).to(default_device(), dtype)
+            self.model = self._wrap_stock(name, options).to(device, dtype)
             stock, outputs = self.model.encoder.config, self.model.output_layer.out_features
         except Unpackable:
             from sentence_transformers import CrossEncoder
 
             with loading(name):
-                self.model = CrossEncoder(name, **options).to(dtype)
+                self.model = CrossEncoder(name, device=str(device), model_kwargs={"use_kernels": False}, **options).to(
+                    dtype
+                )
             stock, outputs = self.model.config, self.model.num_labels
         classes = [parse_label(stock.id2label.get(i, str(i)).removeprefix("LABEL_")) for i in range(outputs)]
         if outputs == 1:

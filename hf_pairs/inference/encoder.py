@@ -16,7 +16,7 @@ from hf_pairs.batching.words import has_more_tokens
 from hf_pairs.data.writing import atomic_write
 from hf_pairs.errors import InputError, Unpackable
 from hf_pairs.formats.saved import is_classifier, loading, pinned
-from hf_pairs.inference.batches import chunks, default_device, precision_dtype, progress_bar, run_batches
+from hf_pairs.inference.batches import choose_device, chunks, precision_dtype, progress_bar, run_batches
 from hf_pairs.models.base import load_tokenizer, tokenizer_digest
 from hf_pairs.models.embedder import check_plain_input
 from hf_pairs.models.tsdae import TsdaeModel
@@ -34,7 +34,13 @@ class Encoder:
     """
 
     def __init__(
-        self, model: Any, tokenizer: Any = None, precision: str = "fp32", progress: bool = True, **options: Any
+        self,
+        model: Any,
+        tokenizer: Any = None,
+        precision: str = "fp32",
+        progress: bool = True,
+        device: str | None = None,
+        **options: Any,
     ) -> None:
         self.progress, self._tell_of_cuts = progress, False  # a trainer counts those of its own model
         if not isinstance(model, str | os.PathLike):
@@ -46,13 +52,15 @@ class Encoder:
             raise InputError(f"{name} is a pair classifier, and a sentence encoder is needed here.")
         try:
             check_plain_input(name, **options)
-            self.model = TsdaeModel.from_encoder(name, objectives={}, **options).to(default_device(), dtype)
+            self.model = TsdaeModel.from_encoder(name, objectives={}, **options).to(choose_device(device), dtype)
             self.tokenizer, self._tell_of_cuts = load_tokenizer(name, **options), True
         except Unpackable:
             from sentence_transformers import SentenceTransformer
 
             with loading(name):
-                self.model = SentenceTransformer(name, **options).to(dtype)
+                self.model = SentenceTransformer(
+                    name, device=str(choose_device(device)), model_kwargs={"use_kernels": False}, **options
+                ).to(dtype)
             self.tokenizer = self.model.tokenizer
 
     def encode(self, texts: Sequence[str], normalize: bool = False, role: Role = None) -> np.ndarray:
@@ -93,6 +101,10 @@ class Encoder:
             return pack(lengths, input_ids=ids)
 
         return run_batches(self.model, self.model.sentence_embedding, collate, list(map(len, sentences)), bar)
+
+    @property
+    def device(self) -> str:
+        return str(self.model.device)
 
     @property
     def dim(self) -> int:

@@ -13,7 +13,7 @@ from transformers.utils import cached_file
 from hf_pairs.errors import InputError, Unpackable
 from hf_pairs.formats.saved import EXPORT_WEIGHTS, FORMAT_VERSION, hub_options, loading, saved_config
 from hf_pairs.models.backbone import position_limit
-from hf_pairs.models.kernels import use_fast_modules
+from hf_pairs.models.kernels import disable_hub_kernels, use_fast_modules
 
 
 class PackedConfig(PreTrainedConfig):
@@ -40,6 +40,7 @@ class PackedModel(PreTrainedModel):
         self.encoder = encoder
         config.encoder = encoder.config.to_dict()
         use_fast_modules(encoder)
+        disable_hub_kernels(encoder)
 
     @classmethod
     def auto_class(cls, config: Any) -> Any:
@@ -55,7 +56,7 @@ class PackedModel(PreTrainedModel):
             raise InputError(f"{path} is {found}. To start from it, call {cls.__name__}.from_encoder({str(path)!r}).")
         if "encoder" in saved:
             with loading(path):
-                return super().from_pretrained(path, *args, **options)
+                return super().from_pretrained(path, *args, **options | {"use_kernels": False})
         config = cls.config_class(**saved)
         model = cls(config, load_stock(cls.auto_class(config), path, **options))
         own = {name: tensor for name, tensor in model.state_dict().items() if name.startswith("encoder.")}
@@ -91,7 +92,7 @@ class PackedModel(PreTrainedModel):
 
 def load_stock(auto_class: Any, name: Any, **options: Any) -> Any:
     """A stock model with fp32 master weights, whatever precision it was stored in."""
-    options = {"dtype": torch.float32, "trust_remote_code": False} | options
+    options = {"dtype": torch.float32, "trust_remote_code": False} | options | {"use_kernels": False}
     saved = saved_config(name, **options)
     with loading(name):
         if not (saved and "encoder" in saved):
@@ -105,6 +106,7 @@ def load_stock(auto_class: Any, name: Any, **options: Any) -> Any:
                 state_dict={k.removeprefix("encoder."): v for k, v in weights.items() if k.startswith("encoder.")},
                 dtype=options["dtype"],
                 output_loading_info=True,
+                use_kernels=False,
             )
     if model.config.is_encoder_decoder:
         raise Unpackable(f"{name} is an encoder-decoder model ({model.config.model_type}), and an encoder is needed.")
@@ -116,6 +118,7 @@ def load_stock(auto_class: Any, name: Any, **options: Any) -> Any:
 
 def with_stock_class(model: Any, auto_class: Any) -> Any:
     """A model in memory as `auto_class` would hold it: the very same encoder, with its edits and frozen layers."""
+    disable_hub_kernels(model)
     encoder = model.float().base_model
     if type(model) is auto_class._model_mapping[type(model.config)] and getattr(model, "pooler", True):
         return model

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from transformers import PreTrainedModel
 from transformers.activations import NewGELUActivation
 
 _TOKENS_AT_ONCE = 1024
@@ -83,13 +84,25 @@ def sparse_lookup(embedding: nn.Embedding) -> Iterator[None]:
         embedding.sparse = before
 
 
+def recomputes_layers(model: nn.Module) -> bool:
+    """Whether activation checkpointing is on. transformers' own property has another name from 5.17 to 5.27."""
+    return any(getattr(module, "gradient_checkpointing", False) for module in model.modules())
+
+
+def disable_hub_kernels(model: nn.Module) -> None:
+    """Keep `train()` and `eval()` from fetching and running code from the Hub, as they do on a GPU."""
+    for module in model.modules():
+        if isinstance(module, PreTrainedModel):
+            module.use_kernels = False
+
+
 @contextmanager
 def fastest_attention(encoder: Any) -> Iterator[None]:
     """In bf16 on a CPU, the stock eager attention takes a third of the time of torch 2.13's fused one."""
     config, before = encoder.config, encoder.config._attn_implementation
     low = encoder.device.type == "cpu" and (torch.is_autocast_enabled("cpu") or encoder.dtype == torch.bfloat16)
     # A checkpointed layer is run again after this has closed, and must then do the same.
-    if low and not (encoder.training and encoder.is_activation_checkpointing):
+    if low and not (encoder.training and recomputes_layers(encoder)):
         config._attn_implementation = "eager"
     try:
         yield

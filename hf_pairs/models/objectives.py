@@ -18,7 +18,7 @@ from transformers.activations import ACT2FN
 from hf_pairs.batching.packing import IGNORED, PackedBatch
 from hf_pairs.errors import InputError
 from hf_pairs.models.backbone import MODEL_TYPES, attention_blocks, run_encoder, sum_by_sentence
-from hf_pairs.models.kernels import BitDropout, softmax_loss, sparse_lookup
+from hf_pairs.models.kernels import BitDropout, recomputes_layers, softmax_loss, sparse_lookup
 
 
 class Batch(NamedTuple):
@@ -122,7 +122,7 @@ class Decoder(nn.Module):
     def hidden_states(self, model: Any, vectors: Tensor, rows: PackedBatch) -> Tensor:
         """[rows * width, size]: each token's state, given its sentence's vector and the tokens up to it."""
         network = self.untied or model.encoder
-        if network.training and network.is_activation_checkpointing:
+        if network.training and recomputes_layers(network):
             raise InputError(
                 "The decoder can't be recomputed by activation checkpointing. Use a smaller batch with "
                 "--gradient_accumulation_steps, which gives the same gradient, or --recipe fast."

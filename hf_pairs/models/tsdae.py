@@ -262,7 +262,8 @@ def _masked_lm_head(encoder: Any, options: dict[str, Any]) -> tuple[nn.Linear, n
         name, model = getattr(encoder, "name_or_path", encoder), None
         # An architecture without such a head, or a model that was never saved, starts with a new one.
         with suppress(InputError), loading(name):
-            model = name and AutoModelForMaskedLM.from_pretrained(name, **{"trust_remote_code": False} | options)
+            options = {"trust_remote_code": False} | options | {"use_kernels": False}
+            model = name and AutoModelForMaskedLM.from_pretrained(name, **options)
     if not model or (output := model.get_output_embeddings()) is None:
         return None
     inside = {*model.base_model.modules(), output}

@@ -79,7 +79,12 @@ def _existing(api: HfApi, name: str) -> Any:
 
 
 def push(
-    folder: str | Path, name: str, private: bool | None = None, token: str | None = None, revision: str | None = None
+    folder: str | Path,
+    name: str,
+    private: bool | None = None,
+    token: str | None = None,
+    revision: str | None = None,
+    commit_message: str | None = None,
 ) -> str:
     """Upload the model in `folder` in one commit, and return its id. A new repository is private by default."""
     api = HfApi(token=token)
@@ -101,7 +106,7 @@ def push(
         api.create_commit(
             name,
             [*operations, *map(CommitOperationDelete, sorted(stale))],
-            commit_message="Upload the model",
+            commit_message=commit_message or "Upload the model",
             revision=revision,
         )
     except Exception as error:

@@ -4,14 +4,18 @@ import json
 import os
 import tempfile
 from collections import namedtuple
+from dataclasses import replace
 
 _HOME = tempfile.TemporaryDirectory()
 os.environ.update(HF_HOME=_HOME.name, HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
 os.environ.pop("HF_TOKEN", None)
 
 import pytest
+import torch
 from huggingface_hub import constants
 from hypothesis import settings
+from simulated_gpu.runner import Gpu, run_command, start_server
+from simulated_gpu.shim import Unavailable
 from tiny import MODEL_TYPES, PAIRS, TEXTS, save_tiny
 
 from hf_pairs.cli import main
@@ -45,6 +49,38 @@ def cli(capsys):
         return Result(main(list(map(str, argv))), *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def gpu_server():
+    try:
+        server = start_server(simulated=not torch.cuda.is_available())
+    except Unavailable as reason:
+        pytest.skip(f"there is no GPU, and {reason}")
+    with server:
+        yield server
+
+
+@pytest.fixture
+def gpu(gpu_server):
+    """The real GPU if there is one, or else a simulated card that has bf16."""
+    if torch.cuda.is_available():
+        return Gpu(gpu_server, simulated=False, bf16=torch.cuda.is_bf16_supported(including_emulation=False))
+    return Gpu(gpu_server, simulated=True, bf16=True)
+
+
+@pytest.fixture
+def old_gpu(gpu):
+    """A card without bf16."""
+    if gpu.bf16 and not gpu.simulated:
+        pytest.skip("this GPU has bf16")
+    return replace(gpu, bf16=False)
+
+
+@pytest.fixture
+def gpu_cli(gpu):
+    """As `cli`, on the GPU."""
+    return lambda *argv: Result(*gpu.call(run_command, *argv))
 
 
 @pytest.fixture(scope="session")

@@ -1,13 +1,15 @@
 """Models that a release stored must open, whole, in every later one. Never regenerate a version's folder."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from safetensors.torch import load_file
 from tiny import assert_same
 
-from hf_pairs import Classifier, Encoder, PairClassifier, TsdaeModel
+from hf_pairs import Classifier, Encoder, PairArguments, PairClassifier, TsdaeArguments, TsdaeModel
 from hf_pairs.formats.saved import FORMAT_VERSION
 
 FORMATS = Path(__file__).with_name("formats")
@@ -27,3 +29,26 @@ def test_stored_models_open_whole(stored, form):
     assert_same(Encoder(stored / f"encoder-{form}").encode(expected["texts"]).tolist(), expected["vectors"])
     (row,) = Classifier(stored / f"classifier-{form}").predict([tuple(expected["texts"])])
     assert row["prediction"] == expected["prediction"] and row["probability"] == pytest.approx(expected["probability"])
+
+
+@pytest.fixture
+def unfinished(stored):
+    """Runs that the release stopped at step 3 of 8, in the working folder. The model they started from is gone."""
+    shutil.copytree(stored / "unfinished", ".", dirs_exist_ok=True)
+    return json.loads(Path("runs.json").read_text())
+
+
+@pytest.mark.parametrize("verb", ["tsdae", "pair-cls"])
+def test_a_stored_run_resumes_and_ends_where_its_release_did(unfinished, verb, cli):
+    run = unfinished[verb]
+    results = cli(verb, *run["flags"].split(), "--output_dir", verb, "--resume_from_checkpoint", "last").json
+    exported = load_file(f"{verb}/model.safetensors") | load_file(f"{verb}/hf_pairs.safetensors")
+    assert_same(exported, load_file(f"{verb}/exported.safetensors"))
+    assert_same(load_file(f"{verb}/checkpoint-8/model.safetensors"), load_file(f"{verb}/last-step.safetensors"))
+    assert results["eval_loss"] == pytest.approx(run["eval_loss"], abs=1e-4)
+
+
+@pytest.mark.parametrize(("verb", "arguments"), [("tsdae", TsdaeArguments), ("pair-cls", PairArguments)])
+def test_a_stored_runs_pickled_arguments_load(unfinished, verb, arguments):
+    args = torch.load(f"{verb}/checkpoint-3/training_args.bin", weights_only=False)
+    assert type(args) is arguments and args.learning_rate == 0.01

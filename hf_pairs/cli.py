@@ -5,8 +5,11 @@ import gc
 import io
 import logging
 import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 
 from safetensors import SafetensorError
@@ -23,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
-        with command_line():
+        with command_line(), _sigterm_as_interrupt():
             flags = parse_command(argv)
             command = import_module(f"hf_pairs.commands.{flags.verb.replace('-', '_')}")
             command.run(flags)
@@ -36,6 +39,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (RunError, OSError, SafetensorError) as error:
         return _fail(f"error: {error}", 1)
     return 0
+
+
+@contextmanager
+def _sigterm_as_interrupt() -> Iterator[None]:
+    """Let SIGTERM unwind the stack as Ctrl-C does, so that no partial file is left."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _fail(message: str, status: int) -> int:

@@ -128,6 +128,10 @@ def _evaluate(parser: Parser) -> None:
     parser.add_argument("--model", required=True, nargs="+", action="extend", help="folders or Hub ids")
     _add_runtime(parser)
     _add_table(parser, "--input", "scored or labelled pairs, texts with a class, or queries")
+    parser.add_argument("--left", metavar="FILE", nargs="+", help="for pairs of ids: the table that they refer to")
+    parser.add_argument("--right", metavar="FILE", nargs="+", help="the table of the second ids, if it is another")
+    parser.add_argument("--right_columns", nargs="+", help="the columns of text in --right, if they differ")
+    parser.add_argument("--id_column", help="the column of ids in those tables (default: `id`, or else row numbers)")
     parser.add_argument("--positive_label", help="which of two labels means yes")
     parser.add_argument("--output", help="a JSON file (default: stdout)")
 

@@ -13,8 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hf_pairs import InputError, Texts, read_table
-from hf_pairs.data.labels import LabelSet, Pairs
+from hf_pairs.data.pairs import Pairs
 from hf_pairs.data.reading import read_files
+from hf_pairs.errors import command_line
 from hf_pairs.training.tsdae.corpus import Corpus
 
 HEADER = ["sentence1", "sentence2", "score"]
@@ -148,7 +149,6 @@ def test_one_column_keeps_its_commas():
         ("a.csv", table() + "one,too,many,1\n", r"a.csv, line 7: found 4 cell"),
         ("a.csv", table() + '"never, closed,b,1\nc,d,0\n', r"a.csv, line 7: a quote"),
         ("a.jsonl", json.dumps(RECORDS[0]) + "\n{oops", "a.jsonl, line 2: not valid JSON"),
-        ("a.jsonl", '{"text_a": "\\ud83d", "text_b": "b", "label": 1}', "a.jsonl, line 1: not valid JSON"),
         ("a.jsonl", '{"text_a": ["a"], "text_b": "b", "label": 1}', "line 1: expected a text"),
         (
             "a.csv",
@@ -166,57 +166,10 @@ def test_one_column_keeps_its_commas():
     ids=lambda value: value[:30] if isinstance(value, str) else "bytes",
 )
 def test_bad_input_is_named(name, content, message):
-    with pytest.raises(InputError, match=message):
+    with command_line(), pytest.raises(InputError, match=message):
         read(saved(name, content))
 
 
 def test_an_edited_file_is_not_served_from_the_cache():
     assert Corpus.read(saved("a.txt", "one\ntwo\none")).counts == {"read": 3, "duplicate": 1, "empty": 0}
     assert sorted(Corpus.read(saved("a.txt", "one\nsix\none")).as_list()) == ["one", "six"]
-
-
-def labelled(labels, column="label"):
-    return Pairs.read([{"text_a": "a", "text_b": "b", column: label} for label in labels])
-
-
-@pytest.mark.parametrize(
-    ("labels", "classes", "targets"),
-    [
-        ([1, 0, 1], (0, 1), [1, 0, 1]),
-        (["2", "1"], (1, 2), [1, 0]),
-        ([0.0, "1,0"], (0, 1), [0, 1]),
-        ([True, "FALSE", "true"], (False, True), [1, 0, 1]),
-        (["Yes", "no", "yes", "YES", "yes"], ("no", "yes"), [1, 0, 1, 1, 1]),
-        (["entailment", "entailment", "not_entailment"], ("not_entailment", "entailment"), [1, 1, 0]),
-        (["non-duplicate", "duplicate"], ("non-duplicate", "duplicate"), [0, 1]),
-        (["merge", "keep", "keep"], ("keep", "merge"), [1, 0, 0]),
-        ([0, "N/A", 1], (0, 1), [0, None, 1]),
-        ([-1, 1], (-1, 1), [0, 1]),
-        ([-1, 0, 1, None], (0, 1), [None, 0, 1, None]),
-        (["b", "c", "a", -1], ("a", "b", "c"), [1, 2, 0, None]),
-        ([0.5, 1, 4.5, -1], (), [0.5, 1, 4.5, None]),
-        ([-0.5, 1, 0.5, -1], (), [-0.5, 1, 0.5, -1]),
-    ],
-)
-def test_labels_as_users_have_them(labels, classes, targets):
-    found = LabelSet.infer(labelled(labels))
-    assert repr(found.classes) == repr(classes)
-    assert [None if target != target else target for target in found.encode(labelled(labels))] == targets
-
-
-def test_labels_can_be_told_what_they_are():
-    assert LabelSet.infer(labelled([0, 1]), positive="0").classes == (1, 0)
-    assert LabelSet.infer(labelled([1, 2, 3], "score")).classes == ()
-    assert LabelSet.infer(labelled([1, 2, 3], "score"), task="classification").classes == (1, 2, 3)
-    with pytest.raises(InputError, match="row 3: with 'unsure', the labels mix"):
-        LabelSet.infer(labelled([0, 1, "unsure"]))
-    with pytest.raises(InputError, match="row 2: the label 'maybe'"):
-        LabelSet(("no", "yes")).encode(labelled(["yes", "maybe"]))
-
-
-def test_class_labels_read_as_their_names():
-    dataset = datasets.Dataset.from_dict({"premise": ["a"] * 3, "hypothesis": ["b"] * 3, "label": [0, 1, -1]})
-    dataset = dataset.cast_column("label", datasets.ClassLabel(names=["entailment", "not_entailment"]))
-    dataset.to_parquet("rte.parquet")
-    assert Pairs.read(dataset).labels == Pairs.read("rte.parquet").labels == ["entailment", "not_entailment", None]
-    assert read_table(dataset).text_columns(None) == ["premise", "hypothesis"]

@@ -2,22 +2,28 @@
 
 import logging
 from argparse import Namespace
+from collections.abc import Mapping
 
-from hf_pairs.commands.inputs import model_options, open_table
+from hf_pairs.commands.inputs import model_options, open_files, open_table
+from hf_pairs.data.texts import Texts
 from hf_pairs.data.writing import to_json, write_json
-from hf_pairs.evaluation.tasks import load_model, read_task
+from hf_pairs.evaluation.similarity import load_model
+from hf_pairs.evaluation.tasks import read_task
+from hf_pairs.metrics.scores import Scores
 
 logger = logging.getLogger(__name__)
 
 
 def run(flags: Namespace) -> None:
-
+    """Read the data once, and score each model on it."""
     table = open_table(flags)
-
-    task = read_task(table, flags.text_columns, flags.label_column)
+    left, right = _tables_of_ids(flags)
+    task = read_task(
+        table, flags.text_columns, flags.label_column, positive_label=flags.positive_label, left=left, right=right
+    )
     scores = {name: task.score(load_model(name, **model_options(flags))) for name in flags.model}
     if len(scores) > 1:
-        logger.info(_side_by_side(scores))
+        logger.info("%s", _side_by_side(scores))
     result = scores if len(scores) > 1 else scores[flags.model[0]]
     if flags.output:
         write_json(flags.output, result)
@@ -25,8 +31,24 @@ def run(flags: Namespace) -> None:
         print(to_json(result))
 
 
-def _side_by_side(scores: dict[str, dict[str, float]]) -> str:
+def _tables_of_ids(flags: Namespace) -> tuple[Texts | None, Texts | None]:
+    left = right = None
+    if flags.left:
+        table = open_files(flags.left, flags, flags.text_columns)
+        left = Texts.read(table, flags.text_columns, flags.id_column)
+    if flags.right:
+        columns = flags.right_columns or flags.text_columns
+        table = open_files(flags.right, flags, columns)
+        right = Texts.read(table, columns, flags.id_column, columns_setting="right_columns")
+    return left, right
+
+
+def _side_by_side(scores: Mapping[str, Scores]) -> str:
+    """A table with a row for each measure and a column for each model."""
     measures = dict.fromkeys(measure for found in scores.values() for measure in found)
-    rows = [["", *scores], *([m, *(f"{s[m]:.4f}" if m in s else "" for s in scores.values())] for m in measures)]
+    rows = [["", *scores]]
+    for measure in measures:
+        cells = [f"{found[measure]:.4f}" if measure in found else "" for found in scores.values()]
+        rows.append([measure, *cells])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows)

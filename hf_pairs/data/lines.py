@@ -1,50 +1,134 @@
-"""The lines of a text file, gzipped or not."""
+"""Bytes to lines of text, from a file that may be gzipped."""
 
+import codecs
 import gzip
+import io
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Self
 
-import chardet
+from hf_pairs.data.limits import MAX_LINE, check_unpacked, unpacked_limit
+from hf_pairs.data.table import Notes
+from hf_pairs.errors import InputError, setting
 
-from hf_pairs.errors import InputError
+_BLOCK_BYTES = 100_000
+_BYTE_ORDER_MARK = "\ufeff"
+# Stands for bytes that the encoding lacks, so that an error can name their line. No valid text has half an emoji.
+_UNDECODED = "\udfff"
+_MARK_UNDECODED = "hf_pairs.mark"
 
-MAX_LINE = 10_000_000
-ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp1251", "cp932", "cp949", "gb18030")
-_SAMPLE_BYTES = 200_000
+
+def _mark_undecoded(error: UnicodeError) -> tuple[str, int]:
+    if not isinstance(error, UnicodeDecodeError):
+        raise error
+    return _UNDECODED, error.end
+
+
+codecs.register_error(_MARK_UNDECODED, _mark_undecoded)
+
+
+@dataclass(frozen=True)
+class TextFile:
+    """A text file whose encoding is settled.
+
+    Attributes:
+        path: Where it is.
+        encoding: Python's name for its encoding.
+        may_be_ours: Whether it starts as our CSV files do, with UTF-8's byte order mark and a line that ends in CRLF.
+            Such a file is read exactly. In any other, each line break becomes `\\n`.
+    """
+
+    path: Path
+    encoding: str
+    may_be_ours: bool
+
+    @classmethod
+    def open(cls, path: Path, encoding: str | None, notes: Notes) -> Self:
+        """Settle the `encoding` of the file at `path`, if the user has not, and add a guess to the `notes`."""
+        if _is_gzipped(path):
+            _check_size(path)
+        if encoding:
+            _check_encoding(encoding)
+            notes.add(f"read as {encoding}")
+        elif encoding := _guess_other_encoding(path):
+            notes.add(f"the encoding was guessed to be {encoding} ({setting('encoding')} sets it)", warn=True)
+        with _open_bytes(path) as file:
+            first = file.readline(MAX_LINE)
+        may_be_ours = first.startswith(codecs.BOM_UTF8) and first.endswith(b"\r\n")
+        return cls(path, encoding or "utf-8", may_be_ours)
+
+    def lines(self, limit: int = MAX_LINE) -> Iterator[str]:
+        """Each line with its line break. One of over `limit` characters is an error."""
+        newline = "" if self.may_be_ours else None
+        with _open_bytes(self.path) as raw, io.TextIOWrapper(raw, self.encoding, _MARK_UNDECODED, newline) as file:
+            for number, line in enumerate(iter(partial(file.readline, limit + 1), ""), 1):
+                if len(line) > limit:
+                    raise InputError(f"{self.path}, line {number}: over the limit of {limit:,} characters. Split it.")
+                if _UNDECODED in line or ("\0" in line and not self.may_be_ours):
+                    raise InputError(
+                        f"{self.path}, line {number}: holds bytes that are not {self.encoding} text. "
+                        f"Mend the line, or name the file's encoding with {setting('encoding')}."
+                    )
+                yield line.removeprefix(_BYTE_ORDER_MARK)  # files that were joined have one each
+
+    def head(self, count: int = 200, characters: int = 1_000_000) -> list[str]:
+        """The first `count` lines, or fewer once there are ten and they hold that many `characters`."""
+        head = []
+        for line in self.lines():
+            head.append(line)
+            characters -= len(line)
+            if len(head) == count or (characters < 0 and len(head) >= 10) or characters < -MAX_LINE // 2:
+                break
+        return head
+
+
+def _is_gzipped(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[IO[str]]:
-    """Open a file as text, with `\\n` for whichever line ending it has."""
+def _open_bytes(path: Path) -> Iterator[gzip.GzipFile | io.BufferedReader]:
     try:
-        with _open(path, "rt", encoding=_encoding(path)) as file:
+        with gzip.GzipFile(path) if _is_gzipped(path) else path.open("rb") as file:
             yield file
     except (UnicodeError, EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise InputError(f"{path} is damaged or is not text ({error}). Save it again as UTF-8.") from error
 
 
-def read_lines(path: Path) -> Iterator[str]:
-    with open_text(path) as file:
-        for number, line in enumerate(iter(partial(file.readline, MAX_LINE + 1), ""), 1):
-            if len(line) > MAX_LINE:
-                raise InputError(f"{path}, line {number}: over the limit of {MAX_LINE:,} characters. Split it.")
-            if "\0" in line:
-                raise InputError(f"{path}, line {number}: holds binary data. Save the file as UTF-8 text.")
-            yield line
+def _check_size(path: Path) -> None:
+    limit = unpacked_limit(path)
+    with _open_bytes(path) as file:
+        while file.read(_BLOCK_BYTES):
+            check_unpacked(path, file.tell(), limit)
 
 
-def _open(path: Path, mode: str, **options: Any) -> IO[Any]:
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    return opener(path, mode, **options)
+def _check_encoding(encoding: str) -> None:
+    try:
+        io.TextIOWrapper(io.BytesIO(), encoding)
+    except (LookupError, ValueError) as error:
+        raise InputError(f"{setting('encoding', encoding)} is not an encoding. Try utf-8 or cp1252.") from error
 
 
-def _encoding(path: Path) -> str:
-    with _open(path, "rb") as file:
-        # ASCII reads the same in UTF-8 and Windows-1252, so the first block that is more than that decides.
-        blocks = iter(partial(file.read, _SAMPLE_BYTES), b"")
-        sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
-    return chardet.detect(sample, include_encodings=ENCODINGS)["encoding"] or "utf-8"
+def _guess_other_encoding(path: Path) -> str | None:
+    """None for UTF-8, or else chardet's guess. ASCII says nothing, so the first block that is more decides."""
+    with _open_bytes(path) as file:
+        while block := file.read(_BLOCK_BYTES) + file.readline(_BLOCK_BYTES):
+            if not block.isascii() or b"\0" in block:
+                break
+    if _is_utf8(block):
+        return None
+    import chardet
+
+    return chardet.detect(block, prefer_superset=True)["encoding"]
+
+
+def _is_utf8(block: bytes) -> bool:
+    try:
+        codecs.utf_8_decode(block, "strict", len(block) < 2 * _BLOCK_BYTES)  # a full block may end inside a character
+    except UnicodeDecodeError:
+        return False
+    return block.startswith(codecs.BOM_UTF8) or b"\0" not in block  # English in UTF-16 is valid UTF-8 too

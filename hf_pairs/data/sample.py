@@ -14,18 +14,22 @@ TICKETS = Path(__file__).with_name("sample_tickets.tsv")
 
 
 def tickets() -> Table:
+    """The tickets, each with its topic as `label`."""
     logger.info("No training data was given: using the built-in sample, which is model-written and model-labelled.")
     return read_table(TICKETS)
 
 
 def pairs() -> Table:
     """Each ticket with another on its topic (`same`), and with one on a topic near it in the file (`different`)."""
-    topics = defaultdict(list)
+    by_topic = defaultdict(list)
     for row in tickets():
-        topics[row.text("label")].append(row.text("text"))
-    groups, generator, rows = list(topics.values()), random.Random(0), []
-    for number, texts in enumerate(groups):
+        by_topic[row.text("label")].append(row.text("text"))
+    topics = list(by_topic.values())
+    generator = random.Random(0)
+    rows = []
+    for number, texts in enumerate(topics):
         for index, text in enumerate(texts):
-            other = generator.choice(groups[number - generator.randint(1, 3)])
-            rows += [(text, texts[index - 1], "same"), (text, other, "different")]
-    return read_table([dict(zip(("sentence1", "sentence2", "label"), row, strict=True)) for row in rows])
+            near_topic = topics[number - generator.randint(1, 3)]
+            rows.append({"sentence1": text, "sentence2": texts[index - 1], "label": "same"})
+            rows.append({"sentence1": text, "sentence2": generator.choice(near_topic), "label": "different"})
+    return read_table(rows)

@@ -111,7 +111,7 @@ def write_rows(rows: Rows, path: str | Path | None, columns: Sequence[str]) -> N
         if ending in _DELIMITERS:
             _write_delimited(_grid(rows, columns), partial, columns, _DELIMITERS[ending])
         elif ending == ".xlsx":
-            from hf_pairs.data.workbooks import write_workbook
+            from hf_pairs.data.xlsx_writing import write_workbook
 
             write_workbook(_grid(rows, columns), partial, columns, name=str(path))
         elif ending == ".parquet":

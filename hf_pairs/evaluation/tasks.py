@@ -1,167 +1,227 @@
 """Scoring a model on a labelled file, by the measures that fit the two."""
 
 import logging
+import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from hf_pairs.data.labels import Label, LabelSet, Pairs, label_key, parse_label
-from hf_pairs.data.reading import read_table
+from hf_pairs.data.cells import Label, parse_labels
+from hf_pairs.data.columns import find_pair
+from hf_pairs.data.labels import LabelSet, TaskKind, has_many_minus_ones, label_key
+from hf_pairs.data.names import quoted
+from hf_pairs.data.pairs import Pairs
+from hf_pairs.data.reading import Source, read_table
+from hf_pairs.data.rows import Row
 from hf_pairs.data.table import Table
-from hf_pairs.errors import InputError
-from hf_pairs.formats.saved import is_classifier
-from hf_pairs.inference.classifier import Classifier, Pair
-from hf_pairs.inference.encoder import Encoder, Role
+from hf_pairs.data.texts import Texts, listed
+from hf_pairs.errors import InputError, setting
+from hf_pairs.evaluation.halves import matching_halves as matching_halves
+from hf_pairs.evaluation.similarity import Model, load_model, relevances, similarities
+from hf_pairs.inference.classifier import Classifier
 from hf_pairs.metrics.retrieval import reranking_scores, same_label_map
 from hf_pairs.metrics.scores import Correlation, Ranking, Scores, pair_scores
 
 logger = logging.getLogger(__name__)
 
-Model = Encoder | Classifier
-
 _PRINTED_LIST = re.compile(r"""\[["'].*["']\]""", re.DOTALL)  # as pandas and `datasets` put one in a CSV cell
-
-
-def load_model(name: str, precision: str = "fp32", **options: Any) -> Model:
-    """An encoder or a classifier, whichever `name` is."""
-    return (Classifier if is_classifier(name, **options) else Encoder)(name, precision=precision, **options)
-
-
-def evaluate(
-    model: Model, source: Any, text_columns: Sequence[str] | None = None, label_column: str | None = None
-) -> Scores:
-    """The model's scores on scored pairs, labelled pairs, texts with a class, or queries. The headline is first."""
-    return read_task(source, text_columns, label_column).score(model)
-
-
-def read_task(source: Any, text_columns: Sequence[str] | None = None, label_column: str | None = None) -> "Task":
-    if isinstance(source, Task):
-        return source
-    table = read_table(source, [*(text_columns or ()), label_column])
-    queries = [table.find("query", "anchor"), table.find("positive", "positives"), table.find("negative", "negatives")]
-    if all(queries) and not text_columns:
-        return Queries.read(table, *queries)  # type: ignore[arg-type]
-    texts = table.text_columns(text_columns)
-    label = table.required_label_column(label_column, texts)
-    if len(texts) == 1:
-        return ClassedTexts.read(table, texts[0], label)
-    return LabelledPairs(Pairs.read(table, texts, label))
-
-
-def similarities(model: Model, pairs: Sequence[Pair]) -> np.ndarray:
-    """An encoder's cosine for each pair, or a classifier's probability or score."""
-    if isinstance(model, Classifier):
-        return model.similarities(pairs)
-    vectors = _vectors(model, (text for pair in pairs for text in pair))
-    return np.array([vectors[first] @ vectors[second] for first, second in pairs])
-
-
-def relevances(model: Model, pairs: Sequence[Pair]) -> np.ndarray:
-    """The same for pairs of a query and a document."""
-    if isinstance(model, Classifier):
-        return model.similarities(pairs)
-    queries = _vectors(model, (query for query, _ in pairs), "query")
-    documents = _vectors(model, (document for _, document in pairs), "document")
-    return np.array([queries[query] @ documents[document] for query, document in pairs])
-
-
-def _vectors(encoder: Encoder, texts: Iterable[str], role: Role = None) -> dict[str, np.ndarray]:
-    distinct = list(dict.fromkeys(texts))
-    return dict(zip(distinct, encoder.encode(distinct, normalize=True, role=role), strict=True))
 
 
 @dataclass
 class LabelledPairs:
+    """Pairs of texts with scores or classes.
+
+    Attributes:
+        pairs: The pairs.
+        positive_label: The label that means yes, if the user has said which.
+    """
+
     pairs: Pairs
+    positive_label: Label | None = None
 
     def score(self, model: Model) -> Scores:
-        labels = self.labels(model.classes if isinstance(model, Classifier) else ())
+        """All of a classifier's measures if it predicts such labels, and otherwise how well the model ranks."""
+        trained = model.classes if isinstance(model, Classifier) else ()
+        labels = self.labels(trained)
         pairs, targets = labels.usable(self.pairs)
         texts = list(zip(pairs.first, pairs.second, strict=True))
-        if isinstance(model, Classifier) and len(labels.classes) == len(model.classes):
-            return pair_scores(model.scores(texts), targets, len(labels.classes), model.threshold, interval=True)
+        if isinstance(model, Classifier) and len(labels.classes) == len(trained):
+            return pair_scores(model.scores(texts), targets, len(trained), model.threshold, interval=True)
         metric = Ranking() if labels.is_binary else Correlation()
         return metric.compute(predictions=similarities(model, texts), references=targets)
 
     def labels(self, trained: Sequence[Label] = ()) -> LabelSet:
-        """A classifier's own classes if the file uses them; otherwise yes and no, or scores."""
+        """The classes that a classifier was `trained` on if the pairs use them; otherwise yes and no, or scores."""
         own = LabelSet(tuple(trained))
-        if len(trained) > 2 or (trained and own.covers(self.pairs)):
+        if own.kind is TaskKind.MULTICLASS:
             return own
-        labels = LabelSet.infer(self.pairs)
-        named = any(isinstance(label, str) for label in labels.classes)
-        if trained and named and not labels.is_yes_and_no:
-            return own  # which names the first label that it doesn't know
-        if named and not labels.is_binary:
-            raise InputError(f"{self.pairs.name} has the classes {labels.classes}. Expected scores, or yes and no.")
-        return labels if labels.is_binary else LabelSet()
+        if own.is_binary and self.positive_label is None and own.covers(self.pairs):
+            return own
+        names = [label for label in self.pairs.labels if isinstance(label, str)]
+        has_minus_ones = has_many_minus_ones(self.pairs)
+        task = "classification" if names or has_minus_ones else None
+        labels = LabelSet.infer(self.pairs, task, self.positive_label)
+        if labels.is_binary:
+            return labels
+        if 2 * len(names) > len(self.pairs):
+            raise InputError(f"{self.pairs.name} has the classes {quoted(labels.classes)}. Expected scores, or two.")
+        if has_minus_ones and labels.classes == (-1, 0, 1):
+            fix = setting("positive_label", "1")
+            logger.warning("The labels -1, 0 and 1 are taken as scores. If -1 means no label, add %s", fix)
+        return LabelSet()
 
 
 @dataclass
 class ClassedTexts:
+    """Single texts, each in a class.
+
+    Attributes:
+        texts: The texts.
+        classes: The number of each one's class.
+    """
+
     texts: list[str]
     classes: np.ndarray
 
     @classmethod
-    def read(cls, table: Table, text: str, label: str) -> "ClassedTexts":
-        rows = [(row.text(text), parse_label(row.text(label))) for row in table]
+    def read(cls, table: Table, text_columns: Sequence[str], label_column: str) -> Self:
+        """Read the rows of a `table` that have a text in `text_columns` and a class in `label_column`."""
+        texts = []
+        cells = []
+        for row in table:
+            texts.append(" ".join(filter(None, map(row.text, text_columns))))
+            cells.append(row.text(label_column))
+        table.log_read(len(texts), {"text": text_columns, "classes": [label_column]})
+        rows = zip(texts, parse_labels(cells), strict=True)
         kept = [(text, str(label_key(label))) for text, label in rows if text and label is not None]
-        if len(kept) < len(rows):
-            logger.warning("Skipped %d row(s) of %s that lack a text or a label.", len(rows) - len(kept), table.name)
-        names, classes = np.unique([label for _, label in kept], return_inverse=True)
+        if skipped := len(texts) - len(kept):
+            logger.warning("Skipped %d row(s) of %s that lack a text or a label.", skipped, table.name)
+        names, classes = np.unique([name for _, name in kept], return_inverse=True)
         if not 1 < len(names) < len(kept):
-            raise InputError(f"{table.name} needs two or more classes in {label!r}, and two texts that share one.")
+            raise InputError(f"{table.name} needs two or more classes in {label_column!r}, and two texts in one.")
         return cls([text for text, _ in kept], classes)
 
     def score(self, model: Model) -> Scores:
+        """The mean average precision when each text is a query, and a hit is a text of its class."""
         if isinstance(model, Classifier):
             raise InputError("The file has single texts, and a pair classifier is scored on pairs or queries.")
-        return {"map": float(np.nanmean(same_label_map(model.encode(self.texts, normalize=True), self.classes)))}
+        vectors = model.encode(self.texts, normalize=True)
+        return {"map": float(np.nanmean(same_label_map(vectors, self.classes)))}
+
+
+class Query(NamedTuple):
+    """A query's `text`, with the documents that answer it and those that don't."""
+
+    text: str
+    positives: list[str]
+    negatives: list[str]
+
+    @property
+    def documents(self) -> list[str]:
+        """The positives, and then the negatives."""
+        return self.positives + self.negatives
 
 
 @dataclass
 class Queries:
-    queries: list[tuple[str, list[str], list[str]]]
+    """Queries, each with documents to rank."""
+
+    queries: list[Query]
 
     @classmethod
-    def read(cls, table: Table, query: str, positive: str, negative: str) -> "Queries":
-        def texts(row: Any, column: str) -> list[str]:
-            cell = row.cells.get(column)
-            if isinstance(cell, str) and _PRINTED_LIST.fullmatch(cell):
-                raise InputError(f"{row.place}: {column!r} is a list printed as text. Save the file as JSON Lines.")
-            return list(filter(None, map(row.as_text, cell if isinstance(cell, list | np.ndarray) else [cell])))
-
-        rows = [(row.text(query), texts(row, positive), texts(row, negative)) for row in table]
-        if not (kept := list(filter(all, rows))):
+    def read(cls, table: Table, query: str, positive: str, negative: str) -> Self:
+        """Read the rows of a `table` that have all three of the columns `query`, `positive` and `negative` filled."""
+        rows = [Query(row.text(query), _documents(row, positive), _documents(row, negative)) for row in table]
+        table.log_read(len(rows), {"queries": [query], "documents": [positive, negative]})
+        kept = list(filter(all, rows))
+        if not kept:
             raise InputError(f"{table.name} has no query with both a positive and a negative.")
-        if len(kept) < len(rows):
-            logger.warning(
-                "Skipped %d query(s) of %s that lack a positive or a negative.", len(rows) - len(kept), table.name
-            )
+        if skipped := len(rows) - len(kept):
+            logger.warning("Skipped %d query(s) of %s that lack a positive or a negative.", skipped, table.name)
         return cls(kept)
 
     def score(self, model: Model) -> Scores:
-        scores = relevances(model, [(query, text) for query, good, bad in self.queries for text in good + bad])
-        relevant = [np.arange(len(good) + len(bad)) < len(good) for _, good, bad in self.queries]
-        parts = np.split(scores, np.cumsum(list(map(len, relevant)))[:-1])
-        return reranking_scores(list(zip(parts, relevant, strict=True)))
+        """How well the model puts each query's positives first."""
+        scores = relevances(model, [(query.text, text) for query in self.queries for text in query.documents])
+        rankings = []
+        start = 0
+        for query in self.queries:
+            count = len(query.documents)
+            is_relevant = np.arange(count) < len(query.positives)
+            rankings.append((scores[start : start + count], is_relevant))
+            start += count
+        return reranking_scores(rankings)
 
 
 Task = LabelledPairs | ClassedTexts | Queries
 
 
-def matching_halves(encoder: Encoder, texts: Sequence[str]) -> float:
-    """A measure that needs no labels: the mean reciprocal rank of each text's second half, given its first.
+def evaluate(
+    model: Model | str | os.PathLike[str],
+    source: Source | Task,
+    text_columns: Sequence[str] | None = None,
+    label_column: str | None = None,
+    *,
+    positive_label: Label | None = None,
+    left: Source | Texts | None = None,
+    right: Source | Texts | None = None,
+) -> Scores:
+    """Score a model on labelled data.
 
-    The halves share few words, so it is high for vectors that know which words go together in this corpus.
+    Args:
+        model: An `Encoder`, a `Classifier`, or the folder or Hub id of either.
+        source: Pairs with scores or labels, texts with a class, or queries with positives and negatives, as anything
+            that `read_table` opens.
+        text_columns: Two columns for pairs, or one for texts with a class. With `left` or `right`, the text columns
+            of those tables. By default they are found by their names.
+        label_column: The column of labels or scores. By default it is found by its name.
+        positive_label: Which of two labels means yes. It is needed only if their names don't say.
+        left: If `source` holds pairs of ids: the table that the first ids refer to. Pass `Texts` to choose its columns.
+        right: The table that the second ids refer to. Either table alone serves both sides.
+
+    Returns:
+        The measures that fit the model and the data, by name, with the headline first.
     """
-    units = [(text.split(), " ") if " " in text else (list(text), "") for text in texts]
-    halves = [(glue.join(w[: len(w) // 2]), glue.join(w[len(w) // 2 :])) for w, glue in units if len(w) > 1]
-    if len(halves) < 2:
-        return float("nan")
-    first, second = (encoder.encode(side, normalize=True) for side in zip(*halves, strict=True))
-    cosines = first @ second.T
-    return float(np.mean(1 / (cosines >= cosines.diagonal()[:, None]).sum(1).clip(1)))
+    task = read_task(source, text_columns, label_column, positive_label=positive_label, left=left, right=right)
+    if isinstance(model, str | os.PathLike):
+        model = load_model(model)
+    return task.score(model)
+
+
+def read_task(
+    source: Source | Task,
+    text_columns: Sequence[str] | None = None,
+    label_column: str | None = None,
+    *,
+    positive_label: Label | None = None,
+    left: Source | Texts | None = None,
+    right: Source | Texts | None = None,
+) -> Task:
+    """Read labelled data once, to score any number of models on. The parameters are those of `evaluate`."""
+    if isinstance(source, Task):
+        return source
+    if left is not None or right is not None:
+        return LabelledPairs(Pairs.read(source, text_columns, label_column, left=left, right=right), positive_label)
+    table = read_table(source, [*listed(text_columns), label_column])
+    query = table.find("query", "anchor")
+    positive = table.find("positive", "positives")
+    negative = table.find("negative", "negatives")
+    if query and positive and negative and not text_columns:
+        return Queries.read(table, query, positive, negative)
+    texts = table.text_columns(text_columns)
+    label = table.required_label_column(label_column, texts)
+    is_title_and_body = not text_columns and not find_pair(table)
+    if len(texts) == 1 or is_title_and_body:
+        return ClassedTexts.read(table, texts, label)
+    return LabelledPairs(Pairs.read(table, texts, label), positive_label)
+
+
+def _documents(row: Row, column: str) -> list[str]:
+    cell = row.value(column)
+    if isinstance(cell, str) and _PRINTED_LIST.fullmatch(cell):
+        raise InputError(f"{row.place}: {column!r} is a list printed as text. Save the file as JSON Lines.")
+    values = cell if isinstance(cell, list) else [cell]
+    return list(filter(None, map(row.as_text, values)))

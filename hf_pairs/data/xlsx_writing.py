@@ -1,4 +1,4 @@
-"""Excel workbooks."""
+"""Rows written to an Excel workbook."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,8 @@ _EXACT_DIGITS = 15
 _FIRST_YEAR = 1901  # Excel's calendar starts in 1900, and is wrong in that year
 
 # A workbook spells the characters that XML can't hold as `_x000D_`, and so must escape a text that looks like that.
-_NEEDS_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
+# A line feed after a carriage return is escaped too, or the reader would take the two for one line break.
+_NEEDS_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|(?<=\r)\n|(?<=_x000D_)\n|_(?=x[0-9A-Fa-f]{4})")
 
 
 def write_workbook(grid: Iterable[Sequence[object]], path: Path, columns: Sequence[str], name: str) -> None:

@@ -225,7 +225,7 @@ def _with_chosen_last(classes: list[Label], positive: Label) -> tuple[Label, ...
     chosen = label_key(text if parsed is None else parsed)
     if len(classes) != 2 or chosen not in map(label_key, classes):
         given = setting("positive_label", positive)
-        raise InputError(f"{given} must be one of two labels, but the labels are {quoted(classes)}.")
+        raise InputError(f"{given} must be one of two labels, but the labels are [{quoted(classes)}].")
     return tuple(sorted(classes, key=lambda label: label_key(label) == chosen))
 
 

@@ -33,9 +33,9 @@ def find_positive(first: Label, second: Label) -> Label | None:
     return max(first, second, key=affirmation)
 
 
-def positive_last(labels: Sequence[Label]) -> list[Label]:
+def positive_last(labels: Sequence[Label | None]) -> list[Label]:
     """Two labels, with the one that means yes last. If they don't say which, they keep their order."""
-    first, second = labels
+    first, second = ("" if label is None else label for label in labels)
     return [second, first] if find_positive(first, second) is first else [first, second]
 
 

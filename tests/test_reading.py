@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hf_pairs import InputError, Texts, read_table
+from hf_pairs import InputError, Texts
 from hf_pairs.data.pairs import Pairs
 from hf_pairs.data.reading import read_files
 from hf_pairs.errors import command_line

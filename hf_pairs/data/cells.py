@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 
 Label = bool | int | float | str
@@ -51,7 +52,7 @@ def mend_surrogates(text: str) -> str:
 
 def parse_label(text: str) -> Label | None:
     """A cell as the number, truth value or name that it spells; None if it is empty or says so."""
-    number = as_number(text)
+    number = as_number(unicodedata.normalize("NFKC", text))  # East Asian keyboards type wide digits
     if number is not None and math.isfinite(number) and not _ZERO_PADDED.match(text):
         return int(number) if number.is_integer() else number
     if text.casefold() in _NO_LABEL:

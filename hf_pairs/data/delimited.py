@@ -82,15 +82,17 @@ def read_delimited(file: TextFile, named: Named, no_header: bool, notes: Notes) 
 
 
 def _find_delimiter(lines: list[str], named: Named) -> _Head:
-    if lines and (hint := _EXCEL_HINT.fullmatch(lines[0])) and hint[1] in _DELIMITERS:
+    """A header with known names settles the delimiter. Without one, it is that which makes the rows most alike."""
+    hint = _EXCEL_HINT.fullmatch(lines[0]) if lines else None
+    if hint and hint[1] in _DELIMITERS:
         return _Head.cut(["\n", *lines[1:]], hint[1])
     present = [delimiter for delimiter in _DELIMITERS if any(delimiter in line for line in lines)]
     heads = [_Head.cut(lines, delimiter) for delimiter in present]
-    heads.sort(key=lambda head: -head.regularity)
-    if head := _with_known_header(heads, named):
-        return head
+    heads.sort(key=lambda head: head.regularity, reverse=True)
     one_column = _Head.cut(lines, _NO_DELIMITER)
-    if not heads or heads[0].regularity < 0.5 or known_header(one_column.records, named):
+    if head := _with_known_header(heads, one_column, named):
+        return head
+    if not heads or heads[0].regularity < 0.5:
         return one_column
     names_second_column = any(key.isdecimal() and key != "1" for key in named)
     if heads[0].is_prose(lines) and not names_second_column:
@@ -98,18 +100,17 @@ def _find_delimiter(lines: list[str], named: Named) -> _Head:
     return heads[0]
 
 
-def _with_known_header(heads: Sequence[_Head], named: Named) -> _Head | None:
-    """The cut whose header has known names and fits its rows, or else is the first row, above broken ones."""
-    broken = None
+def _with_known_header(heads: Sequence[_Head], one_column: _Head, named: Named) -> _Head | None:
+    with_broken_rows = None  # which an error will name, if this is how the file is read
     for head in heads:
         header = known_header(head.records, named)
         if header is None or len(header.cells) == 1:
             continue
         if head.fits(header):
             return head
-        if header is head.records[0]:
-            broken = broken or head
-    return broken
+        if header is head.records[0] and with_broken_rows is None:
+            with_broken_rows = head
+    return one_column if known_header(one_column.records, named) else with_broken_rows
 
 
 def _records(lines: Sequence[str], delimiter: str, quoting: Quoting) -> list[Record]:

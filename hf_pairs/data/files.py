@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hf_pairs.data.delimited import read_delimited
-from hf_pairs.data.json_files import are_json_objects, read_json, read_json_lines
+from hf_pairs.data.json_files import are_json_objects, read_json, read_json_lines, starts_array_of_objects
 from hf_pairs.data.lines import TextFile
 from hf_pairs.data.names import Named
 from hf_pairs.data.options import ReadOptions
@@ -40,9 +40,10 @@ def _read_text_format(path: Path, ending: str, named: Named, options: ReadOption
         return read_delimited(file, named, options.no_header, notes)
     if ending == ".json":
         return read_json(file, named, notes)
-    if ending in (".jsonl", ".ndjson"):
-        return read_json_lines(file, named, notes)
     head = list(filter(None, map(str.strip, file.head())))
+    if ending in (".jsonl", ".ndjson"):
+        read = read_json if starts_array_of_objects(head) else read_json_lines
+        return read(file, named, notes)
     if are_json_objects(head):
         return read_json_lines(file, named, notes)
     if _has_tabs(head):

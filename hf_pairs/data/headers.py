@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import zip_longest
 from statistics import median
 from typing import NamedTuple
 
@@ -84,42 +85,57 @@ def find_layout(name: str, head: Sequence[Record], named: Named, no_header: bool
 
 
 def known_header(head: Sequence[Record], named: Named) -> Record | None:
-    """The header, if it holds a column that the user has `named` or a usual name."""
-    usual = _usual_header(head)
+    """The header, if it holds a column that the user has `named` or a usual name. The higher of two rows wins."""
+    usual_width = _usual_width(head)
+    top = _without_titles(head[: _MAX_TITLE_ROWS + 1], usual_width)
+    usual = _usual_header(top, usual_width)
     wanted = {key for key in named if not key.isdecimal()}
-    for record in head[: _MAX_TITLE_ROWS + 1]:
-        if record is usual and not _is_title(record, head):
-            return usual
-        if wanted.intersection(map(column_key, record.cells)) and not _is_title(record, head):
+    for record in top:
+        if record is usual or wanted.intersection(map(column_key, record.cells)):
             return record
-    return usual
+    return None
 
 
-def _usual_header(head: Sequence[Record]) -> Record | None:
+def _without_titles(top: Sequence[Record], usual_width: int) -> list[Record]:
+    """Leave out each single cell above a wider table, and the upper row of a header of two."""
+    kept = []
+    for record, below in zip_longest(top, top[1:]):
+        is_title = len(record.filled) == 1 and record.width < usual_width  # `,text` has an unnamed index, and stays
+        if not is_title and not (below and _groups_columns(record, below)):
+            kept.append(record)
+    return kept
+
+
+def _groups_columns(upper: Record, lower: Record) -> bool:
+    """Whether a row with gaps, where cells were merged, stands on one that is more plainly a header."""
+    has_gaps = len(upper.filled) < len(lower.filled)
+    has_more_names = _count_known(lower) > max(1, _count_known(upper))
+    return has_gaps and has_more_names and not any(map(_is_value, lower.filled))
+
+
+def _usual_header(top: Sequence[Record], usual_width: int) -> Record | None:
     """The first row with usual names, of those that can't be data under a header higher up."""
     candidates = []
     widest = 0
     last_line = 0
-    for record in head[: _MAX_TITLE_ROWS + 1]:
+    for record in top:
         stands_apart = len(record.filled) > 1 or record.line > last_line + 1
         is_all_names = stands_apart and all(map(is_known, record.filled))
-        if (record.width > widest or is_all_names) and _has_usual_names(record) and not _is_title(record, head):
+        if (record.width > widest or is_all_names) and _has_usual_names(record):
             candidates.append(record)
         widest = max(widest, record.width)
         last_line = record.line
-    usual_width = _usual_width(head)
     full = [record for record in candidates if record.width >= usual_width]
     return next(iter(full or candidates), None)
 
 
+def _count_known(record: Record) -> int:
+    return sum(map(is_known, record.filled))
+
+
 def _has_usual_names(record: Record) -> bool:
-    known = sum(map(is_known, record.filled))
+    known = _count_known(record)
     return known > 1 or (known == 1 and not any(map(_is_value, record.filled)))
-
-
-def _is_title(record: Record, head: Sequence[Record]) -> bool:
-    """Whether a row is one cell above a wider table. An unnamed index before a name, as in `,text`, is not."""
-    return len(record.filled) == 1 and record.width < _usual_width(head)
 
 
 def _is_value(cell: str) -> bool:
@@ -128,7 +144,7 @@ def _is_value(cell: str) -> bool:
 
 def _usual_width(head: Sequence[Record]) -> int:
     """The most common width from the first row of several cells on, or 1 if most of the rows have one cell."""
-    widths = [record.width for record in head]
+    widths = [record.width for record in head] or [1]
     start = next((position for position, width in enumerate(widths[: _MAX_TITLE_ROWS + 1]) if width > 1), 0)
     counts = Counter(widths[start:])
     if counts.total() == 1 < start:  # one long row at the end is a note

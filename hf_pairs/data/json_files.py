@@ -44,6 +44,11 @@ def are_json_objects(lines: Sequence[str]) -> bool:
     return bool(lines) and all(line.startswith("{") and _is_json(line) for line in lines)
 
 
+def starts_array_of_objects(lines: Sequence[str]) -> bool:
+    """Whether stripped lines are the start of a JSON file, which some tools save under the ending of JSON Lines."""
+    return bool(re.match(r"\[\s*\{", "".join(lines[:2])))
+
+
 def _is_json(text: str) -> bool:
     try:
         json.loads(text)

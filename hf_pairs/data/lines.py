@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
@@ -16,6 +17,8 @@ from hf_pairs.data.table import Notes
 from hf_pairs.errors import InputError, setting
 
 _BLOCK_BYTES = 100_000
+_HEAD_LINES = 200
+_HEAD_CHARACTERS = 3_000_000
 _BYTE_ORDER_MARK = "\ufeff"
 # Stands for bytes that the encoding lacks, so that an error can name their line. No valid text has half an emoji.
 _UNDECODED = "\udfff"
@@ -69,21 +72,24 @@ class TextFile:
                 if len(line) > limit:
                     raise InputError(f"{self.path}, line {number}: over the limit of {limit:,} characters. Split it.")
                 if _UNDECODED in line or ("\0" in line and not self.may_be_ours):
-                    raise InputError(
-                        f"{self.path}, line {number}: holds bytes that are not {self.encoding} text. "
-                        f"Mend the line, or name the file's encoding with {setting('encoding')}."
-                    )
+                    raise self._not_text(line, number)
                 yield line.removeprefix(_BYTE_ORDER_MARK)  # files that were joined have one each
 
-    def head(self, count: int = 200, characters: int = 1_000_000) -> list[str]:
-        """The first `count` lines, or fewer once there are ten and they hold that many `characters`."""
+    def head(self) -> list[str]:
+        """The first lines, which show the file's format. They are fewer if they are very long."""
         head = []
-        for line in self.lines():
+        characters = 0
+        for line in islice(self.lines(), _HEAD_LINES):
             head.append(line)
-            characters -= len(line)
-            if len(head) == count or (characters < 0 and len(head) >= 10) or characters < -MAX_LINE // 2:
+            characters += len(line)
+            if characters > _HEAD_CHARACTERS:
                 break
         return head
+
+    def _not_text(self, line: str, number: int) -> InputError:
+        found = f"bytes that are not {self.encoding} text" if _UNDECODED in line else "a NUL byte, as binary data does"
+        fix = f"Mend the line, or name the file's encoding with {setting('encoding')}."
+        return InputError(f"{self.path}, line {number}: holds {found}. {fix}")
 
 
 def _is_gzipped(path: Path) -> bool:

@@ -112,10 +112,12 @@ class Grid:
         return any(map(pattern.search, self._lines()))
 
     def _is_mostly_quoted(self) -> bool:
-        """Whether most rows have a cell in quotes, which no writer does by chance."""
+        """Whether most rows have a cell in quotes. Outside TSV, where that is the custom, most rows with a quote."""
         edge = re.escape(self.delimiter)
         enclosed = re.compile(f'(?:^|{edge}) ?"[^"]*"(?:{edge}|\r?$)')
         lines = list(filter(str.strip, islice(self._lines(), _SAMPLE_ROWS)))
+        if self.delimiter != "\t":
+            lines = [line for line in lines if '"' in line]
         quoted = sum(bool(enclosed.search(line)) for line in lines)
         return 2 * quoted > len(lines)
 

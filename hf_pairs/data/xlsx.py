@@ -123,6 +123,9 @@ def _data_sheet(path: Path, sheets: Sequence[ReadOnlyWorksheet], named: Named) -
     with_named = [sheet for sheet, header in headers.items() if named.intersection(map(column_key, header.cells))]
     if len(with_named) == 1:
         return with_named[0]
+    not_notes = [sheet for sheet in tables if sheet in headers or any(len(row.filled) > 1 for row in heads[sheet])]
+    if len(not_notes) == 1 and not_notes[0] in headers:  # the others are lines of prose, such as a read-me
+        return not_notes[0]
     titles = [sheet.title for sheet in tables]
     example = next(iter(headers), tables[0]).title
     raise InputError(f"{path} has data in the sheets {quoted(titles)}. Add, for example, {setting('sheet', example)}")

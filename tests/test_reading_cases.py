@@ -1,5 +1,6 @@
 """Files as they are really exported: each is read rightly, or the error shows a flag that works."""
 
+import csv
 import json
 import logging
 import shlex
@@ -124,6 +125,18 @@ def test_a_title_and_a_body_are_both_text(header):
     assert found.texts == ["Kettle Boils fast", "Lamp"]
     assert list(found.columns.values()) == [["Kettle", "Lamp"], ["Boils fast", ""]]
     assert [row.cells["product_id"] for row in found.table] == ["7", "8"]
+
+
+def test_a_wide_export_with_pasted_logs_and_tables():
+    table = "||Name||Description||\r\n" + '|a, "b"|c;d\te|\r\n' * 300
+    header = ["Summary", "Issue key", "Description", *["Comment"] * 500]
+    rows = [[LATE, "A-1", table, *["a stray \0 in Zoë's log"] * 500], [REFUND, "A-2", *[""] * 501]]
+    with open("jira.csv", "w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([header, *rows])
+    assert texts("jira.csv") == [f"{LATE} {table}".replace("\r", "").strip(), REFUND]
+    assert texts(saved("a.txt", f"{LATE}\n{REFUND}".encode("utf-16-le"))) == [LATE, REFUND]
+    with pytest.raises(InputError, match="line 2: holds NUL bytes"):
+        texts(saved("b.txt", f"{LATE}\n" + "\0" * 500))
 
 
 def test_a_data_row_never_outbids_the_header():

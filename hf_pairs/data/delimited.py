@@ -12,7 +12,7 @@ from hf_pairs.data.cells import as_number, unguard_formula
 from hf_pairs.data.headers import Layout, Record, find_layout, known_header
 from hf_pairs.data.limits import MAX_COLUMNS, MAX_LINE, too_many_cells
 from hf_pairs.data.lines import TextFile
-from hf_pairs.data.names import Named, distinct_names
+from hf_pairs.data.names import Named, distinct_names, is_known
 from hf_pairs.data.quoting import Grid, Quoting, split_lines
 from hf_pairs.data.rows import Row
 from hf_pairs.data.table import Notes, Table
@@ -106,9 +106,10 @@ def _with_known_header(heads: Sequence[_Head], one_column: _Head, named: Named) 
         header = known_header(head.records, named)
         if header is None or len(header.cells) == 1:
             continue
-        if head.fits(header):
+        is_first = header is head.records[0]
+        if head.fits(header) or (is_first and sum(map(is_known, header.cells)) > 1):
             return head
-        if header is head.records[0] and with_broken_rows is None:
+        if is_first and with_broken_rows is None:
             with_broken_rows = head
     return one_column if known_header(one_column.records, named) else with_broken_rows
 

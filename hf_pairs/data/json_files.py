@@ -71,7 +71,7 @@ def _whole_text(file: TextFile) -> str:
 def _parse(text: str, file: TextFile, line: int) -> object:
     try:
         value = json.loads(text)
-        if _SURROGATE_ESCAPE.search(text):
+        if "\\u" in text and _SURROGATE_ESCAPE.search(text):
             value = json.loads(mend_surrogates(json.dumps(value, ensure_ascii=False)))
     except json.JSONDecodeError as error:
         raise InputError(f"{file.path}, line {line + error.lineno - 1}: not valid JSON ({error.msg}).") from error

@@ -71,7 +71,7 @@ class TextFile:
             for number, line in enumerate(iter(partial(file.readline, limit + 1), ""), 1):
                 if len(line) > limit:
                     raise InputError(f"{self.path}, line {number}: over the limit of {limit:,} characters. Split it.")
-                if _UNDECODED in line or ("\0" in line and not self.may_be_ours):
+                if _UNDECODED in line or ("\0" in line and self._is_binary(line)):
                     raise self._not_text(line, number)
                 yield line.removeprefix(_BYTE_ORDER_MARK)  # files that were joined have one each
 
@@ -86,8 +86,12 @@ class TextFile:
                 break
         return head
 
+    def _is_binary(self, line: str) -> bool:
+        """A pasted log may have a stray NUL, and so may a text that we wrote. Binary data and UTF-16 have many."""
+        return not self.may_be_ours and 4 * line.count("\0") > len(line)
+
     def _not_text(self, line: str, number: int) -> InputError:
-        found = f"bytes that are not {self.encoding} text" if _UNDECODED in line else "a NUL byte, as binary data does"
+        found = f"bytes that are not {self.encoding} text" if _UNDECODED in line else "NUL bytes, as binary data does"
         fix = f"Mend the line, or name the file's encoding with {setting('encoding')}."
         return InputError(f"{self.path}, line {number}: holds {found}. {fix}")
 
@@ -125,11 +129,14 @@ def _guess_other_encoding(path: Path) -> str | None:
         while block := file.read(_BLOCK_BYTES) + file.readline(_BLOCK_BYTES):
             if not block.isascii() or b"\0" in block:
                 break
-    if _is_utf8(block):
+    is_utf8 = _is_utf8(block)
+    if is_utf8 and b"\0" not in block:
         return None
     import chardet
 
-    return chardet.detect(block, prefer_superset=True)["encoding"]
+    guess = chardet.detect(block, prefer_superset=True)["encoding"]
+    is_wide = str(guess).lower().startswith(("utf-16", "utf-32"))  # English in these is valid UTF-8 too
+    return guess if is_wide or not is_utf8 else None
 
 
 def _is_utf8(block: bytes) -> bool:
@@ -137,4 +144,4 @@ def _is_utf8(block: bytes) -> bool:
         codecs.utf_8_decode(block, "strict", len(block) < 2 * _BLOCK_BYTES)  # a full block may end inside a character
     except UnicodeDecodeError:
         return False
-    return block.startswith(codecs.BOM_UTF8) or b"\0" not in block  # English in UTF-16 is valid UTF-8 too
+    return True

@@ -122,11 +122,11 @@ def _frame_table(name: str, frame: "pandas.DataFrame") -> Table:
     if frame.empty:
         raise InputError(f"{name} is empty. Expected at least one row of text.")
     columns = distinct_names([str(column) for column in frame.columns])
-    cells = [list(map(plain, row)) for row in frame.itertuples(index=False, name=None)]
+    cells = [list(map(plain, values.tolist())) for _, values in frame.items()]
     origin = f"{name}, row"
 
     def rows() -> Iterator[Row]:
-        for number, values in enumerate(cells, 1):
+        for number, values in enumerate(zip(*cells, strict=True), 1):
             yield Row(origin, number, dict(zip(columns, values, strict=True)))
 
     has_header = list(frame.columns) != list(range(len(columns)))

@@ -10,6 +10,10 @@ from hf_pairs.errors import InputError
 
 Records = Callable[[], Iterable[tuple[int, object]]]  # each row's number, and its dict, list or text
 
+_OBJECT = "an object"
+_LIST = "a list"
+_VALUE = "a single value"
+_CONTAINERS = (list, dict)
 _MAX_NESTING = 4
 _ROW_KEYS = {"text", "query", "anchor"}  # with a text under one of these, an object is a row, whatever lists it has
 
@@ -23,20 +27,22 @@ class _Keys:
         self.spellings: dict[str, str] = {}
 
     def add(self, row: Row) -> None:
-        if not row.cells.keys() <= self.columns.keys():
-            for key in self.respelled(row.cells):
+        """Take in the keys of a row that is already respelled."""
+        for key, value in row.cells.items():
+            if key not in self.columns:
                 self.columns[key] = None
                 self.spellings.setdefault(column_key(key), key)
-        for key, value in row.cells.items():
             if isinstance(value, dict):
                 self.nested.update(dict.fromkeys(_paths(key, value, _MAX_NESTING)))
         if len(self.columns) + len(self.nested) > MAX_COLUMNS:
             raise too_many_cells(row.place)
 
     def has_all(self, named: Named) -> bool:
+        """Whether each named column has been seen. Nested fields and lists such as `a,b` aren't waited for."""
         return all(key in self.spellings or "." in key or "," in key for key in named)
 
     def respelled(self, cells: dict[str, object]) -> dict[str, object]:
+        """The cells, under the spelling that each key had first."""
         if cells.keys() <= self.columns.keys():
             return cells
         respelled: dict[str, object] = {}
@@ -68,31 +74,28 @@ def records_table(
     origin = f"{name}, {unit}"
     first = next((record for _, record in records() if record is not None), None)
     kind = _kind(first)
-
-    def plain_rows() -> Iterator[Row]:
-        for number, record in records():
-            if record is not None and _kind(record) != kind:
-                raise InputError(f"{origin} {number}: found {_kind(record)} where the first row is {kind}.")
-            if isinstance(record, list | dict) and len(record) > MAX_COLUMNS:
-                raise too_many_cells(f"{origin} {number}")
-            yield Row(origin, number, {} if record is None and first is not None else _cells(record))
-
     keys = _Keys()
-    for count, row in enumerate(plain_rows(), 1):
+
+    def rows() -> Iterator[Row]:
+        for number, record in records():
+            if isinstance(record, _CONTAINERS) and len(record) > MAX_COLUMNS:
+                raise too_many_cells(f"{origin} {number}")
+            if isinstance(record, dict) and kind == _OBJECT:
+                yield Row(origin, number, keys.respelled(record))
+            elif record is None and kind != _VALUE:
+                yield Row(origin, number, {})
+            elif _kind(record) == kind:
+                yield Row(origin, number, _cells(record))
+            else:
+                raise InputError(f"{origin} {number}: found {_kind(record)} where the first row is {kind}.")
+
+    for count, row in enumerate(rows(), 1):
         keys.add(row)
         if count >= head_rows and keys.has_all(named):
             break
     if not keys.columns:
         raise InputError(f"{name} is empty. Expected at least one row of text.")
-
-    def rows() -> Iterator[Row]:
-        for row in plain_rows():
-            cells = keys.respelled(row.cells)
-            yield row if cells is row.cells else row._replace(cells=cells)
-
-    has_header = not isinstance(first, list)
-    rows_of = rows if isinstance(first, dict) else plain_rows
-    return Table(name, list(keys.columns), rows_of, has_header, notes or Notes(), list(keys.nested))
+    return Table(name, list(keys.columns), rows, kind != _LIST, notes or Notes(), list(keys.nested))
 
 
 def rows_in(name: str, holder: dict[str, object], named: Named) -> list[object]:
@@ -164,16 +167,14 @@ def _with_header(name: str, header: list[object], rows: list[object]) -> list[ob
 
 def _kind(record: object) -> str:
     if isinstance(record, dict):
-        return "an object"
-    return "a list" if isinstance(record, list) else "a single value"
+        return _OBJECT
+    return _LIST if isinstance(record, list) else _VALUE
 
 
 def _cells(record: object) -> dict[str, object]:
-    if isinstance(record, dict):
-        return record
-    if isinstance(record, list):
-        return {str(position): cell for position, cell in enumerate(record, 1)}
-    return {"text": record}
+    if not isinstance(record, list):
+        return {"text": record}
+    return {str(position): cell for position, cell in enumerate(record, 1)}
 
 
 def _paths(prefix: str, fields: Mapping[str, object], depth: int) -> Iterator[str]:

@@ -41,6 +41,9 @@ class Row(NamedTuple):
 
     def text(self, column: str) -> str:
         """The cell in a column, as `as_text` gives it."""
+        value = self.cells.get(column)
+        if type(value) is str and len(value) <= MAX_TEXT:  # nearly every cell, so it is worth the short cut
+            return value.strip()
         return self.as_text(self.value(column))
 
     def as_text(self, value: object) -> str:

@@ -13,7 +13,7 @@ from sentence_transformers.sentence_transformer import modules
 from tiny import TEXTS, assert_same
 
 from hf_pairs import Encoder, InputError
-from hf_pairs.publishing.hub import model_files
+from hf_pairs.publishing.contents import model_files
 
 # In a process of its own, since the Hub's address is read on import.
 SCRIPT = """

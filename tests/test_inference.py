@@ -12,8 +12,9 @@ from tiny import PAIRS, TEXTS, assert_same, save_tiny, tiny_config, tiny_tokeniz
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
 
 from hf_pairs import Classifier, Encoder, evaluate, find_duplicates, search
-from hf_pairs.inference.batches import CHUNK
+from hf_pairs.inference.backends.packed import PackedEncoder
 from hf_pairs.inference.cache import cached_vectors
+from hf_pairs.inference.progress import CHUNK
 
 FIRST, SECOND = ([row[name] for row in PAIRS[:80]] for name in ("sentence1", "sentence2"))
 TEXT_PAIRS = list(zip(FIRST, SECOND, strict=True))
@@ -76,14 +77,14 @@ def test_cached_vectors_are_right_whatever_was_cached_before(encoder_folder, cap
 
 def test_a_stopped_search_keeps_the_vectors_that_it_has(cli, encoder_folder):
     Path("a.txt").write_text("\n".join(f"order {n}" for n in range(CHUNK + 10)))
-    flags, encode = ["search", "--model", encoder_folder, "--corpus", "a.txt", "--query", "order"], Encoder._encode
+    flags, encode = ["search", "--model", encoder_folder, "--corpus", "a.txt", "--query", "order"], PackedEncoder.embed
 
     def stop_at_the_end(self, texts, *rest):
         if len(texts) == 10:
             raise KeyboardInterrupt
         return encode(self, texts, *rest)
 
-    with patch.object(Encoder, "_encode", stop_at_the_end):
+    with patch.object(PackedEncoder, "embed", stop_at_the_end):
         assert cli(*flags).status == 130
     assert f"Encoding 10 texts; {CHUNK} more are cached" in cli(*flags).err
 

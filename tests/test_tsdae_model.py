@@ -9,7 +9,7 @@ from transformers import AutoModel, AutoModelForMaskedLM, AutoTokenizer, Trainer
 
 from hf_pairs import DataCollatorForDenoising, InputError, TsdaeModel
 from hf_pairs.batching.packing import flatten, pack
-from hf_pairs.models import kernels
+from hf_pairs.models import kernels, softmax
 from hf_pairs.models.backbone import as_rows
 
 SOME = [{"text": text, "epoch": 0} for text in [*TEXTS[:9], "Hi", " ".join(TEXTS[20:23])]]
@@ -221,13 +221,13 @@ def test_a_replica_for_data_parallel_is_refused(tiny):
 
 @pytest.mark.parametrize(("autocast", "tolerance"), [(False, 1e-5), (True, 2e-2)])
 def test_the_chunked_output_layer_equals_the_plain_one(monkeypatch, autocast, tolerance):
-    monkeypatch.setattr(kernels, "_TOKENS_AT_ONCE", 16)
-    monkeypatch.setitem(kernels._FLOAT_LOGITS_AT_ONCE, "cpu", 500)
+    monkeypatch.setattr(softmax, "_TOKENS_AT_ONCE", 16)
+    monkeypatch.setitem(softmax._FLOAT_LOGITS_AT_ONCE, "cpu", 500)
     torch.manual_seed(0)
     inputs = [(torch.randn(shape) / 2).requires_grad_() for shape in ((50, 8), (100, 8), (100,))]
     targets, weights = torch.randint(100, (50, 3)), torch.rand(50, 3)
     with torch.autocast("cpu", enabled=autocast):
-        total, terms = kernels.softmax_loss(*inputs, targets, weights)
+        total, terms = softmax.softmax_loss(*inputs, targets, weights)
     expected = -(functional.linear(*inputs).log_softmax(1).gather(1, targets) * weights).sum(1)
     assert_same(terms, expected, tolerance)
     assert_same(torch.autograd.grad(total / 7, inputs), torch.autograd.grad(expected.sum() / 7, inputs), tolerance / 4)

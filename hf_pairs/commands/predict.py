@@ -2,13 +2,13 @@
 
 from argparse import Namespace
 
-from hf_pairs import Classifier
 from hf_pairs.commands.inputs import model_options, open_table
+from hf_pairs.inference.classifier import Classifier
 
 
 def run(flags: Namespace) -> None:
-
+    """Run the command with its parsed `flags`."""
     table = open_table(flags)
     columns = table.text_columns(flags.text_columns, 2)
-
-    Classifier(flags.model, threshold=flags.threshold, **model_options(flags)).write(table, flags.output, columns)
+    classifier = Classifier(flags.model, threshold=flags.threshold, **model_options(flags))
+    classifier.write(table, flags.output, columns)

@@ -1,101 +1,148 @@
-"""What a saved model is, read from its small files in a folder or on the Hub.
+"""What a saved model is, read once from its small files."""
 
-A checkpoint is the whole model as `save_pretrained` writes it. An export is the encoder in its stock format, with
-our config in `hf_pairs.json` and our other weights in `hf_pairs.safetensors`.
-"""
-
-import json
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
-
-from huggingface_hub import HfApi
-from safetensors import SafetensorError
-from transformers.utils import cached_file
-from transformers.utils import logging as hf_logging
+import re
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, Self
 
 from hf_pairs.errors import InputError
+from hf_pairs.formats.files import Json, ModelFiles, ModelName, Options
+from hf_pairs.formats.modules import MODULE_LIST, TRANSFORMER_CONFIG, ModuleStack
 
 FORMAT_VERSION = 1
-EXPORT_CONFIG, EXPORT_WEIGHTS = "hf_pairs.json", "hf_pairs.safetensors"
-_HUB_OPTIONS = ("token", "revision", "cache_dir", "local_files_only", "subfolder")
+EXPORT_CONFIG = "hf_pairs.json"
+EXPORT_WEIGHTS = "hf_pairs.safetensors"
+
+_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 
 
-def hub_options(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: options[name] for name in _HUB_OPTIONS if name in options}
+class Layout(Enum):
+    """How a model's files are arranged."""
+
+    CHECKPOINT = auto()  # one of our models, as `save_pretrained` writes it
+    EXPORT = auto()  # a stock model, with our config and our other weights in two files beside it
+    STOCK = auto()  # anyone's model, as transformers or sentence-transformers wrote it
 
 
-def pinned(name: str, options: dict[str, Any]) -> dict[str, Any]:
-    """The options with a Hub model's present commit, so that its files are of one version and need no request each."""
-    asked = {key: value for key, value in hub_options(options).items() if key != "subfolder"}
-    if os.path.exists(name):
-        return options
-    try:
-        return options | {"revision": HfApi().resolve_revision(name, **asked)}
-    except Exception:  # loading reports it, with a better message
-        return options
+class ModelKind(Enum):
+    """What a model gives."""
+
+    ENCODER = auto()  # a vector for a text
+    CLASSIFIER = auto()  # a score for a pair
 
 
-@contextmanager
-def loading(name: Any) -> Iterator[None]:
-    """Turn a failure to load into one message, and keep back the report on heads that we know to be new."""
-    level = hf_logging.get_verbosity()
-    hf_logging.set_verbosity_error()
-    try:
-        yield
-    except InputError:
-        raise
-    except (OSError, ValueError, SafetensorError) as error:
-        hint = " Pass --trust_remote_code if you trust its code." if "trust_remote_code" in str(error) else ""
-        reason = str(error).strip().splitlines()[0]
-        raise InputError(f"Can't load the model {name}: expected a folder or a Hub id. {reason}{hint}") from error
-    finally:
-        hf_logging.set_verbosity(level)
+@dataclass(frozen=True)
+class SavedModel:
+    """A model in a folder or on the Hub, without its weights.
+
+    Attributes:
+        files: Where its files are.
+        layout: How they are arranged.
+        config: Its config.json.
+        own_config: The config of our model class. Empty for a stock model.
+        stack: Its sentence-transformers modules, if it has any.
+    """
+
+    files: ModelFiles
+    layout: Layout
+    config: Json
+    own_config: Json
+    stack: ModuleStack | None
+
+    @classmethod
+    def read(cls, name: ModelName, **options: Any) -> Self:
+        """Read a model's settings.
+
+        Args:
+            name: A folder or a Hub id.
+            **options: Keywords of the stock `from_pretrained`, such as `token` and `revision`.
+
+        Raises:
+            InputError: If there is no such model, it lacks a file, or a later release wrote it.
+        """
+        files = ModelFiles.pinned(name, options)
+        config = files.read_json("config.json") or {}
+        if "format_version" in config:
+            saved = cls(files, Layout.CHECKPOINT, config, config, None)
+        else:
+            own_config = files.read_json(EXPORT_CONFIG) or {}
+            layout = Layout.EXPORT if own_config else Layout.STOCK
+            saved = cls(files, layout, config, own_config, ModuleStack.read(files))
+        saved._check_version()
+        saved._check_complete()
+        return saved
+
+    @property
+    def name(self) -> str:
+        """The folder or Hub id."""
+        return self.files.name
+
+    @property
+    def options(self) -> Options:
+        """The keywords with which a stock `from_pretrained` loads this very version."""
+        return self.files.options
+
+    @property
+    def own_type(self) -> str | None:
+        """The `model_type` of our model class, or None for a stock model."""
+        return self.own_config.get("model_type")
+
+    @property
+    def kind(self) -> ModelKind:
+        """Whether it encodes texts or scores pairs."""
+        if self.own_type:
+            scores_pairs = self.own_type == "pair_classifier"
+        elif self.stack:
+            scores_pairs = self.stack.model_type == "CrossEncoder"
+        else:
+            scores_pairs = self.has_head("ForSequenceClassification")
+        return ModelKind.CLASSIFIER if scores_pairs else ModelKind.ENCODER
+
+    @property
+    def public_name(self) -> str | None:
+        """The Hub id that the model comes from. A folder's path is private, and is recorded nowhere."""
+        if self.files.is_folder:
+            return as_hub_id(self.own_config.get("base_model"))
+        return self.name
+
+    def has_head(self, ending: str) -> bool:
+        """Whether the name of the transformers class that was saved ends so."""
+        return any(name.endswith(ending) for name in self.config.get("architectures") or ())
+
+    def _check_version(self) -> None:
+        version = self.own_config.get("format_version", FORMAT_VERSION)
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{self.name} has format version {version}, and this release reads up to {FORMAT_VERSION}. Upgrade."
+            )
+
+    def _check_complete(self) -> None:
+        """Without its list of modules, a sentence encoder would load as a bare one, and give other vectors."""
+        if self.stack or self.layout is Layout.CHECKPOINT:
+            return
+        if not self.config:
+            raise InputError(
+                f"Can't load the model {self.name}: expected a finished model's folder or Hub id, with a config.json. "
+                "Without a connection, a Hub model must be in the cache."
+            )
+        if self.own_type == "tsdae" or (self.files.is_folder and self.files.find(TRANSFORMER_CONFIG)):
+            self.files.require(MODULE_LIST)
+        if self._may_have_modules() and self.files.is_in_doubt(MODULE_LIST):
+            raise InputError(
+                f"The Hub is out of reach, and its cache doesn't say whether {self.name} has a {MODULE_LIST}, "
+                "which would change its vectors. Run once with a connection, or name the model's folder."
+            )
+
+    def _may_have_modules(self) -> bool:
+        """sentence-transformers saves a bare encoder. Some models of its own makers name a head all the same."""
+        return self.has_head("Model") or self.name.startswith("sentence-transformers/")
 
 
-def read_model_json(name: Any, file: str, **options: Any) -> Any:
-    """A JSON file of a model in a folder or on the Hub, or None if it has no such file."""
-    if os.path.isdir(name):
-        path = Path(name, options.get("subfolder", ""), file)
-    else:
-        with loading(name):
-            found = cached_file(name, file, _raise_exceptions_for_missing_entries=False, **hub_options(options))
-        path = Path(found or os.devnull)
-    with loading(name):
-        return json.loads(path.read_bytes()) if path.is_file() else None
+def as_hub_id(name: str | None) -> str | None:
+    """`name` if it has the form of a Hub id, and None if it could only be a path."""
+    return name if name and _HUB_ID.fullmatch(name) else None
 
 
-def saved_config(name: Any, **options: Any) -> dict[str, Any] | None:
-    """Our own config, if `name` is one of our exports or checkpoints. Only a checkpoint's has an `encoder`."""
-    config = read_model_json(name, "config.json", **options) or {}
-    if "format_version" not in config:
-        config = read_model_json(name, EXPORT_CONFIG, **options)
-    if config and config["format_version"] > FORMAT_VERSION:
-        version = config["format_version"]
-        raise InputError(
-            f"{name} has format version {version}, and this release reads up to {FORMAT_VERSION}. Upgrade."
-        )
-    return config
-
-
-def is_classifier(name: Any, heads: tuple[str, ...] = ("ForSequenceClassification",), **options: Any) -> bool:
-    """Whether a saved model, ours or anyone's, scores pairs. A bare `transformers` one does if it has such a head."""
-    if saved := saved_config(name, **options):
-        return saved["model_type"] == "pair_classifier"
-    if read_model_json(name, "modules.json", **options):
-        general = read_model_json(name, "config_sentence_transformers.json", **options) or {}
-        return general.get("model_type") == "CrossEncoder"
-    if (config := read_model_json(name, "config.json", **options)) is None:
-        raise InputError(
-            f"Can't load the model {name}: expected a finished model's folder or Hub id, with a config.json."
-        )
-    return any(kind.endswith(heads) for kind in config.get("architectures") or ())
-
-
-def public_name(name: Any, **options: Any) -> str | None:
-    """The Hub id that a model comes from. A folder's path is private, and is recorded nowhere."""
-    if name and not os.path.exists(name):
-        return str(name)
-    return ((name and saved_config(name, **options)) or {}).get("base_model")
+def is_classifier(name: ModelName, **options: Any) -> bool:
+    """Whether a saved model scores pairs. The parameters are those of `SavedModel.read`."""
+    return SavedModel.read(name, **options).kind is ModelKind.CLASSIFIER

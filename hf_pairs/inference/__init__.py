@@ -1,1 +1,1 @@
-"""Encoding, predicting, searching and finding duplicates."""
+"""Running models: texts to vectors, and pairs to scores."""

@@ -1,4 +1,8 @@
-"""Vectors kept between runs, each under a hash of its text, in files named for the model that made them."""
+"""Vectors kept between runs, each under a hash of its text.
+
+Each run that encodes something writes one file, named for the model and for a checksum of its contents. Vectors say
+much about their texts, so only the user can read them.
+"""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -11,69 +15,142 @@ from huggingface_hub import constants
 
 from hf_pairs.data.writing import atomic_write
 from hf_pairs.errors import InputError
-from hf_pairs.inference.batches import chunks
 from hf_pairs.inference.encoder import Encoder, Role
+from hf_pairs.inference.progress import chunks
 
 logger = logging.getLogger(__name__)
 
+_MOST_BYTES = 4 * 2**30
 _MOST_FILES = 8
+_OWNER_ONLY = 0o700
 
 
 def cached_vectors(encoder: Encoder, texts: Sequence[str], role: Role = None) -> np.ndarray:
-    """Unit vectors of distinct texts. Only those that this very model has not seen lately are encoded."""
-    folder, model = Path(constants.HF_ASSETS_CACHE, "hf_pairs", "vectors"), encoder.fingerprint(role)
-    keys = np.array([xxhash.xxh3_128_digest(text.encode()) for text in texts], "S16")
-    entries = np.empty(len(keys), [("key", "S16"), ("vector", "f4", encoder.dim)])
-    entries["key"] = keys
-    known, outgrown = np.zeros(len(keys), bool), []
-    for path, earlier in _files(folder, model):
-        if np.array_equal(earlier["key"], keys):
-            entries, known[:] = earlier, True
-        else:
-            _, here, there = np.intersect1d(keys, earlier["key"], assume_unique=True, return_indices=True)
-            for part in chunks(range(len(here))):
-                entries["vector"][here[part]] = earlier["vector"][there[part]]
-            known[here] = True
-            outgrown += [path] * (len(there) == len(earlier))
-        if known.all():
-            logger.info("Using the cached vectors of %d texts", len(texts))
-            with suppress(OSError):
-                path.touch()
-            return entries["vector"]
+    """[texts, dim] unit vectors. Only the texts that this very model has not seen lately are encoded.
+
+    Args:
+        encoder: The model.
+        texts: The texts.
+        role: "query" or "document", for a model that has a prompt or a route for each.
+    """
+    cache = _Cache(encoder.fingerprint(role))
+    entries = np.empty(len(texts), [("key", "S16"), ("vector", "f4", (encoder.dim,))])
+    entries["key"] = [xxhash.xxh3_128_digest(text.encode()) for text in texts]
+    known = cache.fill(entries)
+    if known.all():
+        logger.info("Using the cached vectors of %d texts", len(texts))
+        return entries["vector"]
 
     missing = np.flatnonzero(~known).tolist()
-    logger.info("Encoding %d texts" + f"; {known.sum()} more are cached" * bool(known.any()), len(missing))
+    if known.any():
+        logger.info("Encoding %d texts; %d more are cached", len(missing), known.sum())
+    else:
+        logger.info("Encoding %d texts", len(missing))
     try:
-        encoded = encoder.encode_chunks([texts[row] for row in missing], normalize=True, role=role)
-        for vectors, rows in zip(encoded, chunks(missing), strict=True):
-            entries["vector"][rows], known[rows] = vectors, True
+        encoded = encoder.encode_chunks([texts[index] for index in missing], normalize=True, role=role)
+        for vectors, indices in zip(encoded, chunks(missing), strict=True):
+            entries["vector"][indices] = vectors
+            known[indices] = True
     finally:  # a run that is stopped keeps what it has done
         if known[missing[0]]:
-            _store(entries if known.all() else entries[known], folder, model, outgrown)
+            cache.store(entries if known.all() else entries[known])
     return entries["vector"]
 
 
-def _files(folder: Path, model: str) -> Iterator[tuple[Path, np.ndarray]]:
-    for path in _latest_first(folder, f"{model}-*.npy"):
-        with suppress(OSError, ValueError, EOFError):  # damaged, or just removed by another run
-            yield path, np.load(path, mmap_mode="c")
+class _Cache:
+    """One model's files in the cache. An entry has a text's hash as its `key`, and its `vector`."""
+
+    def __init__(self, model: str) -> None:
+        self.folder = Path(constants.HF_ASSETS_CACHE, "hf_pairs", "vectors")
+        self.model = model
+        self.superseded: list[Path] = []
+
+    def fill(self, entries: np.ndarray) -> np.ndarray:
+        """Give the entries their cached vectors, and return which of them have one."""
+        known = np.zeros(len(entries), bool)
+        for path, stored in self._files(entries.dtype):
+            here, there = _matches(entries["key"], stored["key"])
+            if not len(here) or not self._is_intact(path, stored):
+                continue
+            for part in chunks(range(len(here))):
+                entries["vector"][here[part]] = stored["vector"][there[part]]
+            known[here] = True
+            with suppress(OSError):
+                path.touch()
+            if len(np.unique(there)) == len(stored):  # a new file will hold all of this one
+                self.superseded.append(path)
+            if known.all():
+                break
+        return known
+
+    def store(self, entries: np.ndarray) -> None:
+        """Keep as many of these entries as fit, in place of the files that were used longest ago."""
+        entries = entries[: _MOST_BYTES // entries.itemsize]
+        path = self._path(entries)
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self.folder.chmod(_OWNER_ONLY)
+            with atomic_write(path, private=True) as partial, partial.open("wb") as file:
+                np.save(file, entries)
+            self._make_room(path, entries.nbytes)
+        except (OSError, InputError) as error:
+            logger.warning("The vectors can't be cached in %s, so the next run encodes again: %s", self.folder, error)
+
+    def _files(self, dtype: np.dtype) -> Iterator[tuple[Path, np.ndarray]]:
+        for path in self._latest_first(f"{self.model}-*.npy"):
+            try:
+                stored = np.load(path, mmap_mode="r")
+            except Exception:  # a damaged header fails in many ways
+                stored = None
+            if stored is not None and stored.dtype == dtype and stored.ndim == 1 and len(stored):
+                yield path, stored
+            else:
+                _remove(path)
+
+    def _is_intact(self, path: Path, stored: np.ndarray) -> bool:
+        if path == self._path(stored):
+            return True
+        _remove(path)
+        return False
+
+    def _path(self, entries: np.ndarray) -> Path:
+        checksum = xxhash.xxh3_128_hexdigest(entries.view(np.uint8).data)
+        return self.folder / f"{self.model}-{checksum}.npy"
+
+    def _make_room(self, newest: Path, size: int) -> None:
+        """The bounds also take in what a killed run left half written."""
+        count = 1
+        for path in self._latest_first("*"):
+            if path == newest:
+                continue
+            with suppress(FileNotFoundError):  # just removed by another run
+                own_size = path.stat().st_size
+                if path in self.superseded or count == _MOST_FILES or size + own_size > _MOST_BYTES:
+                    _remove(path)
+                else:
+                    count += 1
+                    size += own_size
+
+    def _latest_first(self, pattern: str) -> list[Path]:
+        times = {}
+        with suppress(OSError):
+            for path in self.folder.glob(pattern):
+                with suppress(FileNotFoundError):
+                    times[path] = path.stat().st_mtime
+        return sorted(times, key=times.__getitem__, reverse=True)
 
 
-def _latest_first(folder: Path, pattern: str) -> list[Path]:
-    times = {}
-    for path in folder.glob(pattern):
-        with suppress(FileNotFoundError):
-            times[path] = path.stat().st_mtime
-    return sorted(times, key=times.__getitem__, reverse=True)
+def _matches(wanted: np.ndarray, stored: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The indices of the `wanted` keys that are `stored`, and where each one is."""
+    if np.array_equal(wanted, stored):  # the same file again, which spares the sort
+        return np.arange(len(wanted)), np.arange(len(wanted))
+    order = np.argsort(stored)
+    in_order = stored[order]
+    places = np.searchsorted(in_order, wanted).clip(max=len(stored) - 1)
+    found = np.flatnonzero(in_order[places] == wanted)
+    return found, order[places[found]]
 
 
-def _store(entries: np.ndarray, folder: Path, model: str, outgrown: list[Path]) -> None:
-    path = folder / f"{model}-{xxhash.xxh3_128_hexdigest(entries['key'].tobytes())}.npy"
-    try:
-        with atomic_write(path) as partial, partial.open("wb") as file:
-            np.save(file, entries)
-        others = [file for file in _latest_first(folder, "*.npy") if file not in outgrown]
-        for old in outgrown + others[_MOST_FILES:]:
-            old.unlink(missing_ok=True)
-    except (OSError, InputError) as error:
-        logger.warning("The vectors can't be cached in %s, so the next run will encode again: %s", folder, error)
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()

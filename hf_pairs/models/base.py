@@ -1,22 +1,38 @@
-"""What both models share: a stock encoder inside, and opening it from any saved format."""
+"""What all our models share: a stock encoder inside, its tokenizer, and opening them from any saved layout."""
 
-import copy
 import json
 from typing import Any, Self
 
-import torch
 import xxhash
-from safetensors.torch import load_file
-from transformers import AutoConfig, AutoModel, AutoTokenizer, PreTrainedConfig, PreTrainedModel
-from transformers.utils import cached_file
+from torch import nn
+from transformers import (
+    AutoConfig,
+    AutoModel,
+    AutoTokenizer,
+    PreTrainedConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
 
-from hf_pairs.errors import InputError, Unpackable
-from hf_pairs.formats.saved import EXPORT_WEIGHTS, FORMAT_VERSION, hub_options, loading, saved_config
+from hf_pairs.errors import InputError, setting
+from hf_pairs.formats.files import ModelName, loading
+from hf_pairs.formats.saved import EXPORT_WEIGHTS, FORMAT_VERSION, Layout, SavedModel
 from hf_pairs.models.backbone import position_limit
-from hf_pairs.models.kernels import disable_hub_kernels, use_fast_modules
+from hf_pairs.models.kernels import use_fast_modules
+from hf_pairs.models.stock import AutoClass, cast, disable_hub_kernels, quietly, read_weights, stock_model
 
 
 class PackedConfig(PreTrainedConfig):
+    """The settings that all our models have.
+
+    Attributes:
+        format_version: The version of the saved layout.
+        encoder: The stock encoder's config.
+        base_model: The Hub id that the model started from, if any.
+        pooling: How token vectors become one vector.
+        max_seq_length: The most tokens that are read of an input. None leaves it to the tokenizer.
+    """
+
     format_version: int = FORMAT_VERSION
     # A dict, not a sub-config: a wrapper resets a sub-config's attention implementation, and with it the mask.
     encoder: dict | None = None
@@ -26,14 +42,21 @@ class PackedConfig(PreTrainedConfig):
 
 
 class PackedModel(PreTrainedModel):
+    """A model around a stock encoder that takes packed rows.
+
+    Args:
+        config: The settings.
+        encoder: The stock model, which is used as it is. Without it, one is built from `config.encoder`.
+    """
+
     accepts_loss_kwargs = True
     supports_gradient_checkpointing = True
     _supports_sdpa = True
 
-    def __init__(self, config: Any, encoder: Any = None) -> None:
+    def __init__(self, config: PackedConfig, encoder: PreTrainedModel | None = None) -> None:
         super().__init__(config)
         if encoder is None:
-            encoder = self.auto_class(config).from_config(AutoConfig.for_model(**config.encoder))
+            encoder = self.auto_class(config).from_config(AutoConfig.for_model(**config.encoder or {}))
         else:
             for module in encoder.modules():
                 module._is_hf_initialized = True  # or `post_init` would reset modules that the user replaced
@@ -43,46 +66,68 @@ class PackedModel(PreTrainedModel):
         disable_hub_kernels(encoder)
 
     @classmethod
-    def auto_class(cls, config: Any) -> Any:
-        """The stock class that holds the encoder, and in which it is exported."""
+    def auto_class(cls, config: PackedConfig) -> AutoClass:
+        """The stock class that holds the encoder of a model with this `config`, and in which it is exported."""
         return AutoModel
 
     @classmethod
-    def from_pretrained(cls, path: Any, *args: Any, **options: Any) -> Self:
-        """Reload a model from an export or a checkpoint, in a folder or on the Hub."""
-        saved = saved_config(path, **options)
-        if saved is None or saved["model_type"] != cls.config_class.model_type:
-            found = f"a {saved['model_type']} model" if saved else "not a model that hf_pairs saved"
-            raise InputError(f"{path} is {found}. To start from it, call {cls.__name__}.from_encoder({str(path)!r}).")
-        if "encoder" in saved:
-            with loading(path):
-                return super().from_pretrained(path, *args, **options | {"use_kernels": False})
-        config = cls.config_class(**saved)
-        model = cls(config, load_stock(cls.auto_class(config), path, **options))
-        own = {name: tensor for name, tensor in model.state_dict().items() if name.startswith("encoder.")}
-        with loading(path):
-            model.load_state_dict(own | load_file(cached_file(path, EXPORT_WEIGHTS, **hub_options(options))))
-        return model.to(model.encoder.device, model.encoder.dtype).eval()
+    def from_pretrained(cls, path: ModelName, *args: Any, **options: Any) -> Self:
+        """Reload a model that hf_pairs saved.
+
+        Args:
+            path: The folder or Hub id of an export or a checkpoint.
+            *args: Passed to the stock `from_pretrained`.
+            **options: Keywords of the stock `from_pretrained`.
+        """
+        return cls.from_saved(SavedModel.read(path, **options), *args)
+
+    @classmethod
+    def from_saved(cls, saved: SavedModel, *args: Any) -> Self:
+        """`from_pretrained` for a model whose settings are already read."""
+        if saved.own_type != cls.config_class.model_type:
+            found = f"a {saved.own_type} model" if saved.own_type else "not a model that hf_pairs saved"
+            fix = f"To start from it, call {cls.__name__}.from_encoder({saved.name!r})."
+            raise InputError(f"{saved.name} is {found}. {fix}")
+        if saved.layout is Layout.CHECKPOINT:
+            with loading(saved.name), quietly():
+                return super().from_pretrained(saved.name, *args, **saved.options | {"use_kernels": False})
+
+        config = cls.config_class(**saved.own_config)
+        model = cls(config, stock_model(saved, cls.auto_class(config)))
+        loaded = model.encoder.state_dict(prefix="encoder.")
+        model.load_state_dict(loaded | read_weights(saved, EXPORT_WEIGHTS))
+        cast(model, model.encoder.dtype)
+        return model.to(model.encoder.device).eval()
 
     def save_pretrained(self, *args: Any, **options: Any) -> None:
+        """Write a checkpoint, which only hf_pairs loads. The parameters are the stock ones."""
         self.config.encoder = self.encoder.config.to_diff_dict()
         # The original format renames bert-base's LayerNorm weights, which a resumed Trainer would then skip.
-        super().save_pretrained(*args, **options | {"save_original_format": False})
+        with quietly():
+            super().save_pretrained(*args, **options | {"save_original_format": False})
 
-    def get_input_embeddings(self) -> Any:
+    def get_input_embeddings(self) -> nn.Embedding:
+        """The encoder's token embeddings."""
         return self.encoder.get_input_embeddings()
 
-    def resize_token_embeddings(self, *args: Any, **options: Any) -> Any:
+    def resize_token_embeddings(self, *args: Any, **options: Any) -> nn.Embedding:
+        """Change the size of the vocabulary. The parameters are the stock ones."""
         return self.encoder.resize_token_embeddings(*args, **options)
 
-    def length_limit(self, tokenizer: Any, wanted: int | None = None) -> int:
-        """The most tokens that a text keeps: as wanted, as saved with the model, or as many as fit."""
-        limit, least = position_limit(self.encoder.base_model), tokenizer.num_special_tokens_to_add(pair=True) + 2
-        if wanted is not None and not least <= wanted <= limit:
-            raise InputError(f"--max_seq_length is {wanted}, but this model takes from {least} to {limit} tokens.")
-        return wanted or min(limit, self.config.max_seq_length or tokenizer.model_max_length)
+    def length_limit(self, tokenizer: PreTrainedTokenizerBase, wanted: int | None = None) -> int:
+        """The most tokens that an input keeps: as `wanted`, as saved with the model or `tokenizer`, or all that fit."""
+        most = position_limit(self.encoder.base_model)
+        if wanted is None:
+            return min(most, self.config.max_seq_length or tokenizer.model_max_length)
+        least = tokenizer.num_special_tokens_to_add(pair=True) + 2
+        if not least <= wanted <= most:
+            raise InputError(
+                f"{setting('max_seq_length')} is {wanted}, but this model takes from {least} to {most} tokens."
+            )
+        return wanted
 
     def refuse_replica(self) -> None:
+        """Raise an `InputError` if this is one of `DataParallel`'s copies."""
         if getattr(self, "_is_replica", False):
             raise InputError(
                 "DataParallel would split packed rows apart from their labels. "
@@ -90,62 +135,17 @@ class PackedModel(PreTrainedModel):
             )
 
 
-def load_stock(auto_class: Any, name: Any, **options: Any) -> Any:
-    """A stock model with fp32 master weights, whatever precision it was stored in."""
-    options = {"dtype": torch.float32, "trust_remote_code": False} | options | {"use_kernels": False}
-    saved = saved_config(name, **options)
-    with loading(name):
-        if not (saved and "encoder" in saved):
-            model, info = auto_class.from_pretrained(name, **options | {"output_loading_info": True})
-        else:
-            weights = load_file(cached_file(name, "model.safetensors", **hub_options(options)))
-            config = AutoConfig.for_model(**saved["encoder"])
-            model, info = auto_class._model_mapping[type(config)].from_pretrained(
-                None,
-                config=config,
-                state_dict={k.removeprefix("encoder."): v for k, v in weights.items() if k.startswith("encoder.")},
-                dtype=options["dtype"],
-                output_loading_info=True,
-                use_kernels=False,
-            )
-    if model.config.is_encoder_decoder:
-        raise Unpackable(f"{name} is an encoder-decoder model ({model.config.model_type}), and an encoder is needed.")
-    prefix = "" if model.base_model is model else f"{model.base_model_prefix}."
-    if missing := sorted(key for key in info["missing_keys"] if key.startswith(prefix) and "pooler" not in key):
-        raise InputError(f"{name} lacks {len(missing)} of its encoder's weights, such as {missing[0]}.")
-    return model
-
-
-def with_stock_class(model: Any, auto_class: Any) -> Any:
-    """A model in memory as `auto_class` would hold it: the very same encoder, with its edits and frozen layers."""
-    disable_hub_kernels(model)
-    encoder = model.float().base_model
-    if type(model) is auto_class._model_mapping[type(model.config)] and getattr(model, "pooler", True):
-        return model
-    stock = auto_class.from_config(copy.deepcopy(model.config), dtype=torch.float32).to(model.device)
-    # The stock loaders warn of a pooler that is missing, and of one that they don't expect.
-    if hasattr(encoder, "pooler") and None in (encoder.pooler, stock.base_model.pooler):
-        encoder.pooler = stock.base_model.pooler
-        encoder.pooler_activation = getattr(stock.base_model, "pooler_activation", None)
-    if stock.base_model is stock:
-        return encoder
-    stock.config = encoder.config
-    setattr(stock, stock.base_model_prefix, encoder)
-    return stock
-
-
-def load_tokenizer(name: Any, **options: Any) -> Any:
-    with loading(name):
+def load_tokenizer(name: ModelName, **options: Any) -> PreTrainedTokenizerBase:
+    """The tokenizer in the folder or Hub model `name`. `options` go to the stock `from_pretrained`."""
+    with loading(name), quietly():
         tokenizer = AutoTokenizer.from_pretrained(name, **{"trust_remote_code": False} | options)
     if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
         raise InputError(f"{name} has no tokenizer that the `tokenizers` library can run. Save one in its folder.")
     return tokenizer
 
 
-def tokenizer_digest(tokenizer: Any) -> str:
+def tokenizer_digest(tokenizer: PreTrainedTokenizerBase) -> str:
     """A hash of how a tokenizer splits text, apart from the truncation and padding that its last call left set."""
-    rules = json.loads(tokenizer.backend_tokenizer.to_str()) | {
-        "truncation": tokenizer.truncation_side,
-        "padding": None,
-    }
+    rules = json.loads(tokenizer.backend_tokenizer.to_str())
+    rules |= {"truncation": tokenizer.truncation_side, "padding": None}
     return xxhash.xxh64_hexdigest(json.dumps(rules).encode())

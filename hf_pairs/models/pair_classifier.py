@@ -1,21 +1,23 @@
 """A cross-encoder: both texts in one sequence, and a head on top."""
 
-import os
 from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import AutoModel, AutoModelForSequenceClassification
+from transformers import AutoModel, AutoModelForSequenceClassification, PreTrainedModel
 from transformers.modeling_outputs import SequenceClassifierOutput
 
 from hf_pairs.batching.packing import IGNORED, PackedBatch
-from hf_pairs.data.labels import Label
-from hf_pairs.errors import InputError, Unpackable
-from hf_pairs.formats.saved import public_name, saved_config
-from hf_pairs.models.backbone import as_rows, check_packing, pool, run_encoder
-from hf_pairs.models.base import PackedConfig, PackedModel, load_stock, with_stock_class
+from hf_pairs.data.labels import Label, TaskKind
+from hf_pairs.errors import InputError, Unpackable, setting
+from hf_pairs.formats.files import ModelName
+from hf_pairs.formats.saved import SavedModel
+from hf_pairs.models.backbone import as_rows, check_packing, evaluating, pool, run_encoder
+from hf_pairs.models.base import PackedConfig, PackedModel
+from hf_pairs.models.stock import AutoClass, Start, open_start, public_name, stock_model
 
 POOLINGS = ("native", "cls", "mean", "layers")
 MIXED_LAYERS = 4
@@ -28,10 +30,24 @@ _HEADS = {
     "modernbert": ("head", "drop", "classifier"),
     "deberta-v2": ("pooler", "dropout", "classifier"),
 }
+# Left open, a stock model with one logit would train as a regression.
+_PROBLEM_TYPES = {
+    TaskKind.BINARY: "multi_label_classification",
+    TaskKind.MULTICLASS: "single_label_classification",
+    TaskKind.REGRESSION: "regression",
+}
 
 
 class PairClassifierConfig(PackedConfig):
-    """`classes` are the user's labels, the positive one last if there are two, and empty for a regression."""
+    """A pair classifier's settings.
+
+    Attributes:
+        pooling: "native" for the architecture's own head, or a linear layer on "cls", "mean" or "layers".
+        classes: The user's labels, the positive one last if there are two. Empty for a regression.
+        class_weights: How much each class counts in the loss.
+        symmetric: Whether a pair's score is the same in both orders.
+        threshold: The probability from which a pair gets the positive class.
+    """
 
     model_type = "pair_classifier"
 
@@ -43,102 +59,135 @@ class PairClassifierConfig(PackedConfig):
 
 
 class PairClassifier(PackedModel):
-    """Two classes have one logit, more have one each, and a regression's one output is its score."""
+    """Scores pairs of texts. Start one with `from_encoder`.
+
+    Two classes have one logit, more have one each, and a regression's one output is its score.
+
+    Args:
+        config: The settings.
+        encoder: The stock model, which is used as it is. Without it, one is built from `config.encoder`.
+    """
 
     config_class = PairClassifierConfig
 
-    def __init__(self, config: PairClassifierConfig, encoder: Any = None) -> None:
+    def __init__(self, config: PairClassifierConfig, encoder: PreTrainedModel | None = None) -> None:
         super().__init__(config, encoder)
         if config.pooling not in POOLINGS:
-            raise InputError(f"--pooling is {config.pooling!r}; a pair classifier takes one of {', '.join(POOLINGS)}.")
+            raise InputError(
+                f"{setting('pooling')} is {config.pooling!r}; a pair classifier takes one of {', '.join(POOLINGS)}."
+            )
+        stock = self.encoder.config
         if config.pooling != "native":
             self.dropout = nn.Dropout(0.1)
-            self.classifier = nn.Linear(self.encoder.config.hidden_size, _outputs(config.classes))
+            self.classifier = nn.Linear(stock.hidden_size, _output_count(config.classes or ()))
         if config.pooling == "layers":
-            self.layer_mix = nn.Parameter(torch.zeros(min(MIXED_LAYERS, self.encoder.config.num_hidden_layers)))
+            self.layer_mix = nn.Parameter(torch.zeros(min(MIXED_LAYERS, stock.num_hidden_layers)))
         self.post_init()
 
     @classmethod
-    def auto_class(cls, config: PairClassifierConfig) -> Any:
+    def auto_class(cls, config: PackedConfig) -> AutoClass:
+        """The stock class that holds the encoder: with its own head, or bare."""
         return AutoModelForSequenceClassification if config.pooling == "native" else AutoModel
 
     @classmethod
     def from_encoder(
         cls,
-        encoder: Any,
+        encoder: ModelName | Start,
         classes: Sequence[Label] | None = None,
         pooling: str | None = None,
         symmetric: bool = False,
         **options: Any,
     ) -> Self:
-        """Start from an encoder, a TSDAE output or another classifier: a name, a folder or a model in memory.
+        """Start from an encoder, a TSDAE output or another classifier.
 
-        `PairTrainer` finds `classes` in its data; without it, they are 0 and 1 unless given.
-        `options` go to the stock `from_pretrained`.
+        Args:
+            encoder: A folder, a Hub id, or a `transformers` model in memory, which is used as it is and not copied.
+            classes: The labels, the positive one last, or none for a regression. They are 0 and 1 by default.
+                `PairTrainer` sets them from its data.
+            pooling: "native", "cls", "mean" or "layers". One of our classifiers keeps its own by default.
+            symmetric: Whether a pair's score is the same in both orders.
+            **options: Keywords of the stock `from_pretrained`.
         """
-        named = isinstance(encoder, str | os.PathLike)
-        saved = (saved_config(encoder, **options) if named else None) or {}
-        if saved.get("model_type") == cls.config_class.model_type and pooling in (None, saved["pooling"]):
-            model = cls.from_pretrained(encoder, **options)
+        start = open_start(encoder, options)
+        if isinstance(start, SavedModel) and cls._can_continue(start, pooling):
+            model = cls.from_saved(start)
             model.config.update({"symmetric": symmetric, "threshold": 0.5, "class_weights": None})
         else:
-            source = public_name(encoder if named else encoder.name_or_path, **options)
-            config = cls.config_class(pooling=pooling or "native", symmetric=symmetric, base_model=source)
-            auto_class = cls.auto_class(config)
-            stock = load_stock(auto_class, encoder, **options) if named else with_stock_class(encoder, auto_class)
-            check_packing(stock.base_model)
-            model = cls(config, stock)
-            model.check_head()
-        if classes is not None or model.config.classes is None:
-            model.set_classes((0, 1) if classes is None else classes)
+            config = cls.config_class(pooling=pooling or "native", symmetric=symmetric, base_model=public_name(start))
+            model = cls.around(start, config)
+        if classes is not None:
+            model.set_classes(classes)
+        elif model.config.classes is None:
+            model.set_classes((0, 1))
+        return model
+
+    @classmethod
+    def around(cls, start: Start, config: PairClassifierConfig) -> Self:
+        """A model with this `config` around the stock model in `start`, whose own head stays as it is.
+
+        Raises:
+            Unpackable: If packed rows would change its output.
+        """
+        stock = stock_model(start, cls.auto_class(config))
+        check_packing(stock.base_model)
+        model = cls(config, stock)
+        model._check_head()
         return model
 
     @property
-    def output_layer(self) -> nn.Linear:
-        head = self.encoder.classifier if self.config.pooling == "native" else self.classifier
-        return getattr(head, "out_proj", head)
+    def kind(self) -> TaskKind:
+        """Whether the model tells two classes apart, or more, or gives scores."""
+        return TaskKind.BINARY if self.config.classes is None else TaskKind.of(self.config.classes)
 
     @property
     def is_regression(self) -> bool:
-        return self.config.classes == []
+        """Whether the model gives scores in place of classes."""
+        return self.kind is TaskKind.REGRESSION
 
-    def set_classes(self, classes: Sequence[Label]) -> None:
-        """Give the model these classes. Unless they are the ones that it has, its output layer starts anew."""
+    @property
+    def output_layer(self) -> nn.Linear:
+        """The layer that gives the logits."""
+        head = self.encoder.classifier if self.config.pooling == "native" else self.classifier
+        return getattr(head, "out_proj", head)
+
+    def set_classes(self, classes: Sequence[Label]) -> bool:
+        """Give the model these classes, and return whether its output layer started anew.
+
+        It is kept for classes that equal the present ones, as False and True equal 0 and 1.
+        """
         classes = list(classes)
-        layer, outputs = self.output_layer, _outputs(classes)
-        if classes != self.config.classes:
+        outputs = _output_count(classes)
+        is_new = classes != self.config.classes
+        if is_new:
+            layer = self.output_layer
             layer.weight = nn.Parameter(layer.weight.new_empty(outputs, layer.in_features).normal_(std=0.02))
-            layer.bias, layer.out_features = nn.Parameter(layer.weight.new_zeros(outputs)), outputs
+            layer.bias = nn.Parameter(layer.weight.new_zeros(outputs))
+            layer.out_features = outputs
         self.config.classes = classes
-        names = list(map(str, classes[-outputs:])) or ["score"]
+
+        names = [str(label) for label in classes[-outputs:]] or ["score"]
         stock = self.encoder.config
-        stock.id2label, stock.label2id = dict(enumerate(names)), {name: index for index, name in enumerate(names)}
+        stock.id2label = dict(enumerate(names))
+        stock.label2id = {name: index for index, name in enumerate(names)}
+        stock.problem_type = _PROBLEM_TYPES[self.kind]
         self.encoder.num_labels = outputs
-        # Left open, a stock model with one logit would train as a regression.
-        problems = {0: "regression", 2: "multi_label_classification"}
-        stock.problem_type = problems.get(len(classes), "single_label_classification")
+        return is_new
 
     @torch.no_grad()
-    def rescale(self, scale: float, shift: Any) -> None:
+    def rescale(self, scale: float, shift: ArrayLike) -> None:
         """Fold `scale * logits + shift` into the output layer, where every loader will apply it."""
         layer = self.output_layer
         layer.weight.mul_(scale)
         layer.bias.mul_(scale).add_(torch.as_tensor(shift).to(layer.bias))
 
     def logits(self, rows: PackedBatch) -> Tensor:
-        """[pairs, outputs]. Where `starts` is [orders, pairs], the mean over the orders."""
-        pooling = self.config.pooling
-        output = run_encoder(self.encoder.base_model, rows, all_layers=pooling == "layers")
-        if pooling == "native":
-            logits = self._native_head(output.last_hidden_state, rows)
-        elif pooling == "layers":
-            layers = torch.stack(
-                [pool(hidden, rows, "mean") for hidden in output.hidden_states[-len(self.layer_mix) :]]
-            )
-            logits = self.classifier(self.dropout((layers * self.layer_mix.softmax(0)[:, None, None]).sum(0)))
+        """[pairs, outputs] for these packed rows. Where `starts` is [orders, pairs], the mean over the orders."""
+        if self.config.pooling == "native":
+            logits = self._native_logits(rows)
         else:
-            logits = self.classifier(self.dropout(pool(output.last_hidden_state, rows, pooling)))
-        return logits.float().view(-1, rows["starts"].shape[-1], logits.shape[-1]).mean(0)
+            logits = self.classifier(self.dropout(self._pooled(rows)))
+        pairs = rows["starts"].shape[-1]
+        return logits.float().view(-1, pairs, logits.shape[-1]).mean(0)
 
     def forward(
         self,
@@ -158,50 +207,74 @@ class PairClassifier(PackedModel):
         `sentence1` and `sentence2` are named so that a stock `Trainer` leaves those columns for the collator.
         """
         self.refuse_replica()
-        packed = {"position_ids": position_ids, "sentence_ids": sentence_ids, "starts": starts}
-        logits = self.logits(as_rows(input_ids, attention_mask, token_type_ids=token_type_ids, **packed))
+        rows = as_rows(
+            input_ids,
+            attention_mask,
+            token_type_ids=token_type_ids,
+            position_ids=position_ids,
+            sentence_ids=sentence_ids,
+            starts=starts,
+        )
+        logits = self.logits(rows)
         if labels is None:
             return SequenceClassifierOutput(logits=logits)
-        counted = labels != IGNORED
-        total = (self.losses(logits, labels * counted) * counted).sum()
-        count = counted.sum() if num_items_in_batch is None else num_items_in_batch
+        ignored = labels == IGNORED
+        losses = self.losses(logits, labels.masked_fill(ignored, 0))
+        total = losses.masked_fill(ignored, 0).sum()
+        count = (~ignored).sum() if num_items_in_batch is None else num_items_in_batch
         return SequenceClassifierOutput(loss=total / count, logits=logits)
 
     def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """One loss for each pair."""
+        """One loss for each pair, from its `logits` and its class index or score in `labels`."""
         if self.is_regression:
             return (logits[:, 0] - labels) ** 2
         if logits.shape[1] == 1:
             losses = functional.binary_cross_entropy_with_logits(logits[:, 0], labels.float(), reduction="none")
         else:
             losses = functional.cross_entropy(logits, labels.long(), reduction="none")
-        # Summed from Python numbers, since a tensor of them would be copied to the device at every step.
-        weights = enumerate(self.config.class_weights or ())
-        return losses * sum(((labels == index) * (weight - 1) for index, weight in weights), start=1)
+        # Class by class, since a tensor of the weights would be copied to the device at every step.
+        for index, weight in enumerate(self.config.class_weights or ()):
+            losses = torch.where(labels == index, losses * weight, losses)
+        return losses
 
-    @torch.no_grad()
-    def check_head(self) -> None:
+    @classmethod
+    def _can_continue(cls, saved: SavedModel, pooling: str | None) -> bool:
+        return saved.own_type == cls.config_class.model_type and pooling in (None, saved.own_config["pooling"])
+
+    def _check_head(self) -> None:
         """Refuse an architecture whose own head is not the one that we would apply."""
-        ids, kind = torch.arange(5, 10, device=self.device)[None], self.encoder.config.model_type
-        if self.config.pooling != "native" or kind in _HEADS:
+        model_type = self.encoder.config.model_type
+        if self.config.pooling != "native" or model_type in _HEADS:
             return
-        training = self.encoder.training
+        ids = torch.arange(5, 10, device=self.device)[None]
         try:
-            same = torch.allclose(self.eval().logits(as_rows(ids, None)), self.encoder(ids).logits.float(), atol=1e-4)
+            with evaluating(self):
+                agrees = torch.allclose(self.logits(as_rows(ids, None)), self.encoder(ids).logits.float(), atol=1e-4)
         except (AttributeError, RuntimeError):
-            same = False
-        self.train(training)
-        if not same:
-            raise Unpackable(f"The classification head of {kind} models is not supported. Add --pooling cls or mean.")
+            agrees = False
+        if not agrees:
+            problem = f"The classification head of {model_type} models is not supported."
+            raise Unpackable(f"{problem} Add {setting('pooling', 'cls')} or {setting('pooling', 'mean')}.")
 
-    def _native_head(self, hidden: Tensor, rows: PackedBatch) -> Tensor:
+    def _native_logits(self, rows: PackedBatch) -> Tensor:
         config = self.encoder.config
+        hidden = run_encoder(self.encoder.base_model, rows).last_hidden_state
         # Stock heads take a sequence and read its first token, so each pair is passed as a sequence of one.
         features = pool(hidden, rows, getattr(config, "classifier_pooling", "cls"))[:, None]
         for name in _HEADS.get(config.model_type, ("classifier",)):
-            features = features.relu() if name == "relu" else self.encoder.get_submodule(name)(features)
+            layer = functional.relu if name == "relu" else self.encoder.get_submodule(name)
+            features = layer(features)
         return features.flatten(1)
 
+    def _pooled(self, rows: PackedBatch) -> Tensor:
+        mixes_layers = self.config.pooling == "layers"
+        output = run_encoder(self.encoder.base_model, rows, all_layers=mixes_layers)
+        if not mixes_layers:
+            return pool(output.last_hidden_state, rows, self.config.pooling)
+        top_layers = output.hidden_states[-len(self.layer_mix) :]
+        means = torch.stack([pool(hidden, rows, "mean") for hidden in top_layers])
+        return (means * self.layer_mix.softmax(0)[:, None, None]).sum(0)
 
-def _outputs(classes: Sequence[Label] | None) -> int:
-    return len(classes) if classes and len(classes) > 2 else 1
+
+def _output_count(classes: Sequence[Label]) -> int:
+    return len(classes) if TaskKind.of(classes) is TaskKind.MULTICLASS else 1

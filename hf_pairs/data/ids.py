@@ -154,12 +154,13 @@ class _Lookup:
 
 def _fault(ids: Sequence[object]) -> str | None:
     """What keeps ids from telling the rows apart, if anything."""
-    keys = [value if type(value) is str else id_key(value) for value in ids]
+    are_alike = set(map(type, ids)) in ({int}, {str})
+    keys = list(ids if are_alike else map(id_key, ids))
     distinct = set(keys)
     if len(distinct) == len(keys) and "" not in distinct:
         return None
-    rows: dict[str, int] = {}
+    rows: dict[object, int] = {}
     for number, key in enumerate(keys, 1):
-        if key and rows.setdefault(key, number) != number:
-            return f"the id {key[:80]!r} for both row {rows[key]} and row {number}"
+        if key != "" and rows.setdefault(key, number) != number:
+            return f"the id {quoted([key])} for both row {rows[key]} and row {number}"
     return f"no id for row {keys.index('') + 1}"

@@ -13,6 +13,7 @@ from hf_pairs.data.records import records_table, rows_in
 from hf_pairs.data.table import Notes, Table
 from hf_pairs.errors import InputError
 
+_DECODER = json.JSONDecoder()
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -70,7 +71,7 @@ def _whole_text(file: TextFile) -> str:
 
 def _parse(text: str, file: TextFile, line: int) -> object:
     try:
-        value = json.loads(text)
+        value = _DECODER.decode(text)
         if "\\u" in text and _SURROGATE_ESCAPE.search(text):
             value = json.loads(mend_surrogates(json.dumps(value, ensure_ascii=False)))
     except json.JSONDecodeError as error:

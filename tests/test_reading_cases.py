@@ -109,6 +109,8 @@ def test_an_export_needs_no_flags(name, count, first):
         "complaint\n{0}\n{1}",
         "AB-1,{0}\nAB-2,{1}",
         "1, {0}\n2, {1}",
+        "abc\t{0}\ndef\t{1}",
+        "id,body\n1,{0}\nID,Body\n2,{1}",
         "name,message\nAnna,{0}\nBen,{1}",
         "text,title,description\n{0},a,b\n{1},c,d",
         "text,title\n{0},{0}\n{1},{1}",
@@ -137,6 +139,12 @@ def test_a_wide_export_with_pasted_logs_and_tables():
     assert texts(saved("a.txt", f"{LATE}\n{REFUND}".encode("utf-16-le"))) == [LATE, REFUND]
     with pytest.raises(InputError, match="line 2: holds NUL bytes"):
         texts(saved("b.txt", f"{LATE}\n" + "\0" * 500))
+
+
+@pytest.mark.parametrize("form", ["Hi, {}", "Hi,{}", "I paid 1,000 and {}"])
+def test_a_comma_in_every_text_cuts_none(form):
+    lines = [form.format(text.lower()) for text in FOUR]
+    assert texts(saved("a.csv", "\n".join(lines))) == lines
 
 
 def test_a_data_row_never_outbids_the_header():

@@ -24,7 +24,9 @@ NAMES = st.lists(st.sampled_from(["id", "score", "Note, or two", "a;b", "=x", "2
 def tables(draw):
     columns = draw(st.permutations([draw(st.sampled_from(["text", "What went wrong"])), *draw(NAMES)]))
     row = st.fixed_dictionaries(dict.fromkeys(columns, CELLS)).filter(lambda row: any(row.values()))
-    return columns, draw(st.lists(row.filter(lambda row: list(row.values()) != columns), min_size=1, max_size=6))
+    return columns, draw(
+        st.lists(row.filter(lambda row: str([*row.values()]).lower() != str(columns).lower()), min_size=1, max_size=6)
+    )
 
 
 @pytest.mark.parametrize("ending", ENDINGS)

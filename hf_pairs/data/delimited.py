@@ -52,14 +52,14 @@ class _Head:
         return 2 * fitting > len(below)
 
     def is_prose(self, lines: Sequence[str]) -> bool:
-        """Whether the delimiter is punctuation: a space follows it, and it sets no column of numbers apart."""
+        """Whether the delimiter is punctuation: a sentence runs on past it, and it sets no numbers apart."""
         if self.delimiter not in ",;":
             return False
-        cut = [line.partition(self.delimiter)[2] for line in lines if self.delimiter in line]
-        spaced = sum(rest.startswith(" ") and not rest.startswith(' "') for rest in cut)
+        cut = [line for line in lines if self.delimiter in line]
+        running_on = sum(_runs_on(line, self.delimiter) for line in cut)
         columns = zip(*(record.cells for record in self.records[1:]), strict=False)
         has_numbers = any(None not in map(as_number, column) for column in columns)
-        return 2 * spaced > len(cut) and not has_numbers
+        return 2 * running_on > len(cut) and not has_numbers
 
 
 def read_delimited(file: TextFile, named: Named, no_header: bool, notes: Notes) -> Table:
@@ -114,6 +114,17 @@ def _with_known_header(heads: Sequence[_Head], one_column: _Head, named: Named) 
     return one_column if known_header(one_column.records, named) else with_broken_rows
 
 
+def _runs_on(line: str, delimiter: str) -> bool:
+    """Whether a line reads as one sentence, as `Hi, there`, `Hi,where is it` and `I paid 1,000 for it` do."""
+    before, _, after = line.partition(delimiter)
+    if after.startswith(" "):
+        return not after.startswith(' "')
+    if delimiter in after or " " not in after:
+        return False
+    is_greeting = before.isalpha() and before.istitle() and after[0].islower()
+    return is_greeting or (before[-1:].isdigit() and after[:3].isdigit())
+
+
 def _records(lines: Sequence[str], delimiter: str, quoting: Quoting) -> list[Record]:
     reader = split_lines(lines, delimiter, quoting)
     records = []
@@ -139,6 +150,7 @@ def _table(grid: Grid, quoting: Quoting, has_header: bool, notes: Notes) -> Tabl
     columns = distinct_names(list(map(unguard_formula, header)) if is_guarded else header)
     # In a single column that we wrote, a text that equals the header is a text.
     skips_repeats = has_header and not (is_guarded and grid.width == 1)
+    lowered = list(map(str.lower, header))
 
     def rows() -> Iterator[Row]:
         body = grid.rows(quoting)
@@ -146,7 +158,7 @@ def _table(grid: Grid, quoting: Quoting, has_header: bool, notes: Notes) -> Tabl
             next(body, None)
         repeats = 0
         for line, cells in body:
-            if skips_repeats and cells == header:
+            if skips_repeats and cells[0].lower() == lowered[0] and list(map(str.lower, cells)) == lowered:
                 repeats += 1
                 continue
             values = map(unguard_formula, cells) if is_guarded else cells

@@ -165,6 +165,7 @@ def _names_its_columns(first: Record, below: Sequence[Record]) -> bool:
     """Whether a first row of several cells, none of them a known name, is unlike the rows below it."""
     rows = [record.cells for record in below if record.cells != first.cells]
     is_above_digits = False
+    are_short = True
     for position, cell in enumerate(first.cells):
         column = [cells[position] for cells in rows if position < len(cells) and cells[position]]
         all_have_digits = bool(column) and all(map(has_digit, column))
@@ -172,8 +173,17 @@ def _names_its_columns(first: Record, below: Sequence[Record]) -> bool:
         if cell and (_is_value(cell) or is_like_them):
             return False
         is_above_digits |= bool(cell) and all_have_digits
-    are_short = all(count_words(cell) <= _MAX_NAME_WORDS for cell in first.cells)
+        are_short &= _is_short(cell, column)
     return is_above_digits or (are_short and first.width >= _usual_width([first, *below]))
+
+
+def _is_short(cell: str, column: Sequence[str]) -> bool:
+    """Whether a cell is as short as a name: two words, or a few that are far fewer than those of the texts below."""
+    words = count_words(cell)
+    if words <= 2 or words > _MAX_NAME_WORDS or not column:
+        return words <= _MAX_NAME_WORDS
+    usual = median(map(count_words, column))
+    return usual <= 2 or usual >= 2 * words
 
 
 def _names_its_column(name: str, first: Record, below: Sequence[Record]) -> bool:

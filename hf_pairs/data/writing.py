@@ -51,12 +51,6 @@ def needs_columns(path: str | Path) -> bool:
     return _ending(path) in _WITH_HEADER
 
 
-def row_delimiter(path: str | Path) -> bool:
-    """Replaced by `check_ending` and `needs_columns`."""
-    check_ending(path)
-    return needs_columns(path)
-
-
 @contextmanager
 def atomic_write(path: str | Path, private: bool = False) -> Iterator[Path]:
     """Yield a path to write to, which takes the place of `path` only if the block succeeds.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hf_pairs.formats.saved import is_classifier
+from hf_pairs.formats.saved import ModelKind, SavedModel
 from hf_pairs.inference.classifier import Classifier, Pair
 from hf_pairs.inference.encoder import Encoder, Role
 
@@ -17,7 +17,8 @@ def load_model(
     name: str | os.PathLike[str], precision: str = "fp32", device: str | None = None, **options: Any
 ) -> Model:
     """An encoder or a classifier, whichever the folder or Hub id `name` holds. The rest is passed on to it."""
-    model_class = Classifier if is_classifier(os.fspath(name), **options) else Encoder
+    kind = SavedModel.read(name, **options).kind
+    model_class = Classifier if kind is ModelKind.CLASSIFIER else Encoder
     return model_class(name, precision=precision, device=device, **options)
 
 

@@ -1,86 +1,112 @@
-"""hf_pairs and its peers in turn, each in its own process. Writes results/speed.json."""
+"""hf_pairs and its peers in turn, each in its own process, on real models and data. Writes results/speed.json."""
 
 import json
-import tempfile
-from pathlib import Path
-from typing import Any
+from dataclasses import asdict, replace
+from statistics import mean
 
 import torch
 from transformers import AutoTokenizer
 
-from benchmarks.common import ALBERT, BERT, parser, python, record
-from benchmarks.contenders import DEVICE, DTYPES, GPU, WARM_UP, Job, now
+from benchmarks.common import parser, python, record
+from benchmarks.contenders import Turn, contenders_for, lead_over_best_peer
+from benchmarks.jobs import DTYPES, MODELS, Job, device, now
 
-CONTENDERS = {
-    "tsdae": ("ours", "loop", "trainer"),
-    "pairs": ("ours", "trainer", "cross_encoder"),
-    "encode": ("ours", "peer"),
-    "predict": ("ours", "peer"),
+JOBS = {
+    "cpu": [
+        Job("tsdae", count=16, batch=8, warm_up=2),
+        Job("tsdae", count=4, batch=64, warm_up=2),
+        Job("pairs", count=5, batch=32, warm_up=2),
+        Job("encode", count=2500),
+        Job("predict", count=700),
+    ],
+    "cuda": [
+        Job("tsdae", count=200, batch=8, warm_up=100),
+        Job("tsdae", count=200, batch=64, warm_up=100),
+        Job("tsdae", count=200, batch=256, warm_up=100),
+        Job("pairs", count=200, batch=32, warm_up=100),
+        Job("pairs", count=100, batch=256, warm_up=100),
+        Job("encode", count=77_550),
+        Job("predict", count=100_000),
+    ],
 }
-# Each job's task, batch size, and count of timed steps or of inputs.
-JOBS = [("tsdae", 8, 16), ("tsdae", 64, 4), ("pairs", 32, 5), ("encode", 0, 2500), ("predict", 0, 700)]
-if GPU:
-    JOBS = [*(("tsdae", batch, 200) for batch in (8, 64, 256)), ("pairs", 32, 200), ("pairs", 256, 100)]
-    JOBS += [("encode", 0, 77_550), ("predict", 0, 100_000)]
 
-_BASE_LAYERS, _MINILM_LAYERS, _OUTPUT_LAYER = 12 * 12 * 768**2, 6 * 12 * 384**2, 768 * (768 + 30_522)
+# The weights that a token is multiplied by. A layer has 12 times the square of its width.
+_BASE_LAYERS = 12 * 12 * 768**2
+_MINILM_LAYERS = 6 * 12 * 384**2
+_OUTPUT_LAYER = 768 * (768 + 30_522)
+# Operations for each weight and token: 2 forwards, and 4 more backwards.
+_INFERENCE_FLOPS = 2
+_TRAINING_FLOPS = 6
 
 
 def peak_flops(precision: str) -> float:
-    """The best that this machine does on a large matrix product."""
-    a, b = (
-        torch.randn(shape, device=DEVICE).to(DTYPES[precision])
-        for shape in ((16_384 if GPU else 1024, 768), (768, 3072))
-    )
+    """Return the best rate that this machine reaches on a large matrix product."""
+    tokens = 16_384 if device() == "cuda" else 1024
+    inputs = torch.randn(tokens, 768, device=device(), dtype=DTYPES[precision])
+    weights = torch.randn(768, 3072, device=device(), dtype=DTYPES[precision])
     seconds = []
     for _ in range(40):
         start = now()
-        a @ b
+        inputs @ weights
         seconds.append(now() - start)
-    return 2 * a.numel() * b.shape[1] / min(seconds)
+    return _INFERENCE_FLOPS * tokens * weights.numel() / min(seconds)
 
 
-def flops_per_example(task: str, job: Job) -> float:
-    """Of the matrix products alone, with no padding: 2 a weight and token forwards, and 4 more backwards."""
+def flops_per_example(job: Job) -> float:
+    """Return the cost of an example's matrix products alone, with no padding."""
+    tokenizer = AutoTokenizer.from_pretrained(job.model)
 
-    def tokens(name: str, *texts: list[str], skipped: int = 0) -> float:
-        sentences = AutoTokenizer.from_pretrained(name)(*texts)["input_ids"][skipped:]
-        return sum(map(len, sentences)) / len(sentences)
+    def mean_tokens(*columns: list[str]) -> float:
+        timed = tokenizer(*columns)["input_ids"][job.warm_up * job.batch :]
+        return mean(map(len, timed))
 
-    skipped = WARM_UP * job.batch
-    if task == "tsdae":
-        noisy, clean = (tokens(BERT, texts, skipped=skipped) for texts in job.damaged())
-        return 6 * (noisy * _BASE_LAYERS + (clean - 1) * (_BASE_LAYERS + _OUTPUT_LAYER))
-    if task == "encode":
-        return 2 * _MINILM_LAYERS * tokens(BERT, job.captions(job.count))
-    rows = job.pairs(job.steps * job.batch or job.count)
-    sides = ([row[name] for row in rows] for name in ("sentence1", "sentence2"))
-    return (
-        6 * _BASE_LAYERS * tokens(ALBERT, *sides, skipped=skipped)
-        if task == "pairs"
-        else 2 * _MINILM_LAYERS * tokens(BERT, *sides)
-    )
+    if job.task == "encode":
+        return _INFERENCE_FLOPS * _MINILM_LAYERS * mean_tokens(job.captions())
+    if job.task == "tsdae":
+        encoder = _BASE_LAYERS * mean_tokens(job.noisy_captions())
+        decoder = (_BASE_LAYERS + _OUTPUT_LAYER) * (mean_tokens(job.captions()) - 1)
+        return _TRAINING_FLOPS * (encoder + decoder)
+    rows = job.labelled_pairs()
+    tokens = mean_tokens([row["sentence1"] for row in rows], [row["sentence2"] for row in rows])
+    if job.trains:
+        return _TRAINING_FLOPS * _BASE_LAYERS * tokens
+    return _INFERENCE_FLOPS * _MINILM_LAYERS * tokens
 
 
-def measure(task: str, settings: dict[str, Any]) -> dict[str, Any]:
-    runs = {}
-    for name in CONTENDERS[task]:
-        for cudnn_attention in (True, False) if GPU and name != "ours" else (True,):
-            run = python("-m", "benchmarks.contenders", f"{task}_{name}", json.dumps(settings), cudnn_attention)
-            key = name if cudnn_attention else f"{name}, no cuDNN attention"
-            runs[key] = json.loads(run.output) | {"whole_seconds": run.seconds, "peak_gb": run.peak_gb}
-    ours, best_peer = runs["ours"]["per_second"], max(run["per_second"] for name, run in runs.items() if name != "ours")
-    limit = peak_flops(settings["precision"]) / flops_per_example(task, Job(**settings, scratch=tempfile.gettempdir()))
-    return {"ratio": round(ours / best_peer, 2), "limit_per_second": round(limit, 1), "runs": runs}
+def turn_in_own_process(job: Job, contender: str, cudnn_attention: bool) -> Turn:
+    """Return a contender's rate, with the time and memory of its whole process."""
+    request = {"job": asdict(job), "contender": contender, "cudnn_attention": cudnn_attention}
+    run = python("-m", "benchmarks.contenders", json.dumps(request))
+    return json.loads(run.output) | {"whole_seconds": run.seconds, "peak_gb": run.peak_gb}
+
+
+def measure(job: Job) -> dict[str, object]:
+    """Give every contender its turn. On a GPU, a peer gets a second one without cuDNN's attention."""
+    turns = {}
+    for name in contenders_for(job):
+        turns[name] = turn_in_own_process(job, name, cudnn_attention=True)
+        if device() == "cuda" and name != "ours":
+            turns[f"{name}, no cuDNN attention"] = turn_in_own_process(job, name, cudnn_attention=False)
+    return {
+        "count": job.count,
+        "ratio": lead_over_best_peer(turns),
+        "limit_per_second": round(peak_flops(job.precision) / flops_per_example(job), 1),
+        "runs": turns,
+    }
+
+
+def main() -> None:
+    """Measure and record the jobs that the flags ask for."""
+    flags = parser(__doc__)
+    flags.add_argument("--precision", choices=DTYPES, help="default: bf16 for training and fp32 for inference")
+    flags.add_argument("--tasks", nargs="+", choices=MODELS, default=list(MODELS))
+    args = flags.parse_args()
+    for plan in JOBS[device()]:
+        if plan.task in args.tasks:
+            usual = "bf16" if plan.trains else "fp32"
+            job = replace(plan, precision=args.precision or usual, model=MODELS[plan.task], data=str(args.data))
+            record("speed", f"{job.name}, {device()}", measure(job))
 
 
 if __name__ == "__main__":
-    flags = parser(__doc__)
-    flags.add_argument("--precision", choices=DTYPES, help="default: bf16 for training and fp32 for inference")
-    flags.add_argument("--tasks", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
-    args = flags.parse_args()
-    for task, batch, count in (job for job in JOBS if job[0] in args.tasks):
-        precision = args.precision or ("bf16" if batch else "fp32")
-        settings = {"data": str(Path(args.data)), "batch": batch, "count": count, "precision": precision}
-        name = ", ".join([task, *[f"batch {batch}"] * bool(batch), precision, DEVICE])
-        record("speed", name, {"count": count} | measure(task, settings))
+    main()

@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 from .state import card
 
 aten = torch.ops.aten
+COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 COPIES = {"_to_copy", "copy_", "to", "_foreach_copy_"}
 INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}  # these take host indices, and copy them over
@@ -91,6 +92,10 @@ class DeviceMode(TorchDispatchMode):
     """Sees the operations that make a device tensor out of none."""
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        # Autograd takes composite operations such as `to` apart, and inference mode skips autograd.
+        if torch.is_inference_mode_enabled() and op.has_kernel_for_dispatch_key(COMPOSITE):
+            with self:
+                return op._op_dk(COMPOSITE, *args, **kwargs or {})
         return dispatch(op, args, kwargs or {})
 
 
@@ -127,7 +132,8 @@ def _wrap(op, host):
         card.doubles[str(op), _caller()] += 1
     if op.overloadpacket.__name__ in PRODUCTS:
         card.product_dtypes.add(host.dtype)
-    return DeviceTensor(host)
+    with torch.inference_mode(host.is_inference()):  # a view of a weight is an ordinary tensor in any mode
+        return DeviceTensor(host)
 
 
 def _check_devices(op, args, tensors, to_device):

@@ -8,6 +8,21 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlparse
 
 TOKEN, COMMIT = "hf_secret", "a" * 40
+ORGANISATIONS = [{"name": "team", "roleInOrg": "write"}, {"name": "visited", "roleInOrg": "read"}]
+
+
+def _fine_grained(owner, *permissions):
+    scope = {"entity": {"type": "user", "name": owner}, "permissions": permissions}
+    return {"role": "fineGrained", "fineGrained": {"scoped": [scope]}}
+
+
+# What `whoami` says of each token, and the owners under whom it can write.
+TOKENS = {
+    TOKEN: ({"role": "write"}, ["me", "team"]),
+    "hf_read": ({"role": "read"}, []),
+    "hf_fine_read": (_fine_grained("me", "repo.content.read"), []),
+    "hf_fine_write": (_fine_grained("me", "repo.content.read", "repo.write"), ["me"]),
+}
 
 
 class Hub(ThreadingHTTPServer):
@@ -15,6 +30,7 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files, self.private, self.blobs = {}, {}, {}
+        self.commits = []  # the repository, branch and summary of each
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -31,10 +47,12 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         hub, path = self.server, unquote(urlparse(self.path).path)
-        if self.headers["Authorization"] != f"Bearer {TOKEN}":
+        token = self.headers.get("Authorization", "").removeprefix("Bearer ")
+        if token not in TOKENS:
             return self.reply({"error": "Invalid token"}, 401)
+        description, owners = TOKENS[token]
         if path == "/api/whoami-v2":
-            return self.reply({"name": "me", "auth": {"accessToken": {"role": "write"}}})
+            return self.reply({"name": "me", "orgs": ORGANISATIONS, "auth": {"accessToken": description}})
         name, action, rest = re.match(r"(?:/api/models)?/([^/]+/[^/]+)/?(\w*)/?[^/]*/?(.*)", path).groups()
         files = hub.files.get(name, {})
         if action == "tree":
@@ -43,6 +61,8 @@ class Handler(BaseHTTPRequestHandler):
             )
         if name not in hub.private:
             return self.reply({}, 404, X_Error_Code="RepoNotFound")
+        if path.endswith("/auth-check/write"):
+            return self.reply({}, 200 if name.partition("/")[0] in owners else 403)
         if action != "resolve":
             siblings = [{"rfilename": file} for file in files]
             return self.reply({"id": name, "sha": COMMIT, "private": hub.private[name], "siblings": siblings})
@@ -82,6 +102,8 @@ class Handler(BaseHTTPRequestHandler):
         if name == "me/refused":
             return self.reply({"error": "Out of storage"}, 403)
         files = hub.files.setdefault(name, {})
+        summary = json.loads(body.splitlines()[0])["value"]["summary"]
+        hub.commits.append((name, self.path.rpartition("/")[2], summary))
         for line in map(json.loads, body.splitlines()[1:]):
             file = line["value"]
             if line["key"] == "deletedFile":

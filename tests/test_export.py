@@ -1,5 +1,8 @@
 import json
+import os
+import re
 import shutil
+import stat
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +17,7 @@ from transformers import AutoModel, AutoModelForSequenceClassification, AutoToke
 
 from hf_pairs import Classifier, Encoder, InputError, PairClassifier, TsdaeModel
 from hf_pairs.models.base import load_tokenizer
+from hf_pairs.publishing.card import model_card
 from hf_pairs.publishing.export import export
 
 SOME = [*TEXTS[:12], " ".join(TEXTS[:30])]
@@ -131,3 +135,53 @@ class OwnModel(BertModel):
     refused = cli(*flags)
     assert refused.status == 2 and "--trust_remote_code" in refused.err and not Path("ran").exists()
     assert cli(*flags, "--trust_remote_code").status == 0 and Path("ran").exists()
+
+
+@pytest.mark.parametrize("umask", [0o022, 0o077])
+def test_exported_weights_follow_the_umask(tiny, umask):
+    before = os.umask(umask)
+    try:
+        exported(TsdaeModel.from_encoder(tiny(), "pooler"), load_tokenizer(tiny()))
+    finally:
+        os.umask(before)
+    modes = {stat.S_IMODE(path.stat().st_mode) for path in Path("out").rglob("*") if path.is_file()}
+    assert modes == {0o666 & ~umask}
+
+
+@pytest.mark.parametrize("folder", ["project-x/base", "{here}/project-x/base"])
+def test_a_folder_that_is_gone_is_not_taken_for_a_hub_id(tiny, folder, tmp_path):
+    folder = folder.format(here=tmp_path)
+    shutil.copytree(tiny(), folder)
+    stock, tokenizer = AutoModel.from_pretrained(folder), load_tokenizer(folder)
+    tokenizer.init_kwargs["special_tokens_map_file"] = f"{folder}/map.json"
+    shutil.rmtree(folder)
+    model = exported(TsdaeModel.from_encoder(stock), tokenizer)
+    card = model_card(
+        model.config, {"train_file": "project-x.csv", "start": str(tmp_path / "project-x"), "seed": 1}, {}
+    )
+    assert "project-x" not in card and "| seed |" in card
+    assert not any(b"project-x" in path.read_bytes() for path in Path("out").rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize(
+    ("model_type", "pooling", "needs"),
+    [
+        ("bert", "native", []),
+        ("bert", "mean", ["sentence-transformers 6"]),
+        ("modernbert", "native", ["transformers 4.48"]),
+    ],
+)
+def test_the_card_says_where_a_newer_release_is_needed(tiny, model_type, pooling, needs):
+    card = model_card(PairClassifier.from_encoder(tiny(model_type), pooling=pooling).config, {}, {})
+    assert re.findall(r"It needs (\S+ \S+) or later", card) == needs
+
+
+def test_true_and_false_stay_true_and_false(tiny):
+    model = PairClassifier.from_encoder(tiny())
+    weights = model.output_layer.weight
+    assert not model.set_classes([False, True]) and model.output_layer.weight is weights
+    exported(model, load_tokenizer(tiny()))
+    for threshold, expected in ((0, True), (1, False)):
+        (row,) = Classifier("out", threshold=threshold).predict(TEXT_PAIRS[:1])
+        assert row["prediction"] is expected
+    assert pipeline("text-classification", "out")("my order")[0]["label"] == "True"

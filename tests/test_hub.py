@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -8,11 +9,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from hub_server import TOKEN, Hub
+from huggingface_hub import constants
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 from tiny import TEXTS, assert_same
 
-from hf_pairs import Encoder, InputError
+from hf_pairs import Encoder, InputError, push
+from hf_pairs.publishing.access import resolve_repository
 from hf_pairs.publishing.contents import model_files
 
 # In a process of its own, since the Hub's address is read on import.
@@ -92,3 +95,80 @@ def test_a_model_is_sent_whole_or_not_at_all(tiny):
     SentenceTransformer(modules=[parts[0], modules.CNN(32, 4), modules.Pooling(12)]).save("other")
     with pytest.raises(InputError, match="1_CNN"):
         model_files(Path("other"))
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    with Hub() as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        monkeypatch.setattr(constants, "ENDPOINT", server.url)
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.parametrize("exists", [False, True])
+@pytest.mark.parametrize(
+    ("token", "name", "allowed"),
+    [
+        (TOKEN, "me/model", True),
+        (TOKEN, "team/model", True),
+        (TOKEN, "visited/model", False),
+        (TOKEN, "stranger/model", False),
+        ("hf_read", "me/model", False),
+        ("hf_fine_read", "me/model", False),
+        ("hf_fine_write", "me/model", True),
+        ("hf_fine_write", "team/model", False),
+    ],
+)
+def test_a_token_that_cant_write_to_a_name_is_found_out(hub, token, name, allowed, exists):
+    if exists:
+        hub.private[name] = True
+    if allowed:
+        assert resolve_repository(name, token) == name
+    else:
+        with pytest.raises(InputError, match=f"can't write to {name}"):
+            resolve_repository(name, token)
+    assert list(hub.private) == ([name] if exists else [])
+
+
+def test_a_token_that_cant_write_stops_a_run_before_it_trains(hub, cli, tiny, files):
+    flags = ["--model_name_or_path", tiny(), "--train_file", files / "texts.txt", "--output_dir", "out"]
+    result = cli("tsdae", *flags, "--push_to_hub", "--hub_model_id", "model", "--hub_token", "hf_fine_read")
+    assert result.status == 2 and "can't write to me/model" in result.err
+    assert not Path("out").exists()
+
+
+def test_pushing_over_another_model_leaves_none_of_its_weights(hub, classifier_folder):
+    earlier = [
+        *("pytorch_model.bin", "pytorch_model-00001-of-00002.bin", "pytorch_model.bin.index.json"),
+        *("model-00001-of-00002.safetensors", "model.safetensors.index.json", "model.fp16.safetensors"),
+        *("tf_model.h5", "flax_model.msgpack", "rust_model.ot", "model.onnx", "small-q8.gguf"),
+        *("onnx/model_O4.onnx", "onnx/config.json", "openvino/openvino_model.xml"),
+        *("adapter_config.json", "adapter_model.safetensors", "last-checkpoint/model.safetensors"),
+        *("modules.json", "sentence_roberta_config.json", "1_CNN/cnn_config.json", "vocab.txt"),
+    ]
+    others = [".gitattributes", "LICENSE", "train.py", "data/embeddings.safetensors", "2024_results/table.csv"]
+    hub.private["me/model"] = True
+    hub.files["me/model"] = dict.fromkeys(earlier + others, b"earlier")
+    push(classifier_folder, "me/model", token=TOKEN, revision="next", commit_message="Train on March")
+    assert set(hub.files["me/model"]) == {*others, *model_files(Path(classifier_folder))}
+    assert hub.commits == [("me/model", "next", "Train on March")]
+
+
+def test_no_local_path_and_no_file_of_the_users_is_uploaded(hub, encoder_folder, tmp_path):
+    shutil.copytree(encoder_folder, "model")
+    secret = str(tmp_path / "project-x")
+    notes = {
+        "config.json": {"_name_or_path": secret},
+        "tokenizer_config.json": {"name_or_path": "../project-x", "special_tokens_map_file": f"{secret}/map.json"},
+        "hf_pairs.json": {"base_model": secret},
+    }
+    for name, note in notes.items():
+        path = Path("model", name)
+        path.write_text(json.dumps(json.loads(path.read_text()) | note))
+    Path("model/vocab.txt").write_text("the words of project-x")
+    push("model", "me/model", token=TOKEN)
+    assert not any(b"project-x" in content for content in hub.files["me/model"].values())
+    assert json.loads(hub.files["me/model"]["config.json"])["hidden_size"] == 32

@@ -1,20 +1,27 @@
+import io
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 import pytest
+from datasets import Dataset, DatasetDict
 from huggingface_hub import constants
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.sentence_transformer import evaluation, modules
 from tiny import PAIRS, TEXTS, assert_same, save_tiny, tiny_config, tiny_tokenizer
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
+from transformers.utils import logging as hf_logging
 
-from hf_pairs import Classifier, Encoder, evaluate, find_duplicates, search
+from hf_pairs import Classifier, Encoder, InputError, evaluate, find_duplicates, search
+from hf_pairs.inference import cache
 from hf_pairs.inference.backends.packed import PackedEncoder
 from hf_pairs.inference.cache import cached_vectors
-from hf_pairs.inference.progress import CHUNK
+from hf_pairs.inference.progress import CHUNK, progress_bar
 
 FIRST, SECOND = ([row[name] for row in PAIRS[:80]] for name in ("sentence1", "sentence2"))
 TEXT_PAIRS = list(zip(FIRST, SECOND, strict=True))
@@ -45,7 +52,6 @@ def test_any_cross_encoder_predicts(model_type, labels):
     expected = CrossEncoder("cross").predict(TEXT_PAIRS, apply_softmax=len(labels) > 1).astype(float)
     classifier = Classifier("cross")
     assert_same(classifier.scores(TEXT_PAIRS), expected[:, 0] if len(labels) == 2 else expected)
-    assert [classifier.may_cut("my " * count) for count in (31, 32)] == [False, True]  # of 66 tokens, 3 special
 
 
 def test_a_language_model_that_answers_yes_or_no_predicts():
@@ -109,3 +115,109 @@ def test_queries_and_documents_are_encoded_as_the_model_asks(tiny, kind):
     assert [hit["score"] for hit in search(ours, TEXTS[1:50], TEXTS[0])] == pytest.approx(best.tolist(), abs=1e-5)
     queries = [{"query": TEXTS[n], "positive": TEXTS[n + 1 : n + 3], "negative": TEXTS[90:110]} for n in range(20)]
     assert evaluate(ours, queries)["map"] == pytest.approx(evaluation.RerankingEvaluator(queries)(stock)["map"])
+
+
+def cache_files():
+    return list(Path(constants.HF_ASSETS_CACHE).rglob("*.npy"))
+
+
+def test_the_cache_is_private_and_bounded_in_bytes(encoder_folder, monkeypatch):
+    entry, header = 16 + 32 * 4, 256
+    monkeypatch.setattr(cache, "_MOST_BYTES", 50 * entry)
+    encoder = Encoder(encoder_folder)
+    for texts in (TEXTS[:20], TEXTS[20:40], TEXTS[40:60], TEXTS, TEXTS[:3] * 2, []):
+        assert_same(cached_vectors(encoder, texts), encoder.encode(texts, normalize=True))
+        assert 0 < sum(path.stat().st_size for path in cache_files()) <= 50 * entry + header
+        assert all(path.stat().st_mode & 0o077 == 0 for file in cache_files() for path in (file, file.parent))
+
+
+@pytest.mark.parametrize("place", [0, 20, 60, 300, -5])
+def test_a_cache_with_a_changed_byte_is_rebuilt(encoder_folder, place):
+    encoder = Encoder(encoder_folder)
+    expected = cached_vectors(encoder, TEXTS[:20])
+    (path,) = cache_files()
+    sound = path.read_bytes()
+    damaged = bytearray(sound)
+    damaged[place] ^= 0x55
+    path.write_bytes(damaged)
+    assert_same(cached_vectors(encoder, TEXTS[:20]), expected)
+    assert [path.read_bytes() for path in cache_files()] == [sound]
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_a_bar_shows_only_in_a_terminal(monkeypatch, is_terminal):
+    stream = io.StringIO()
+    stream.isatty = lambda: is_terminal
+    monkeypatch.setattr(sys, "stderr", stream)
+    with progress_bar(9, "texts", shown=True) as bar:
+        bar.refresh()
+    assert ("texts" in stream.getvalue()) == is_terminal
+
+
+def test_loading_a_model_writes_no_bar(encoder_folder, classifier_folder, capfd):
+    hook = hf_logging.set_tqdm_hook(None)
+    capfd.readouterr()
+    Encoder(encoder_folder), Classifier(classifier_folder)
+    hf_logging.set_tqdm_hook(hook)
+    assert capfd.readouterr().err == ""
+
+
+def test_what_a_backend_without_torch_needs_imports_no_torch():
+    script = (
+        "import sys, hf_pairs.inference.cache; sys.exit(' '.join({'torch', 'transformers'} & {*sys.modules}) or None)"
+    )
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr == ""
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda texts: pd.DataFrame({"id": [7, 8, 9], "text": texts}, index=[5, 3, 1]),
+        lambda texts: pd.Series(texts, index=[5, 3, 1]),
+        lambda texts: Dataset.from_dict({"text": texts}),
+        lambda texts: DatasetDict(train=Dataset.from_dict({"text": texts})),
+        lambda texts: {"text": texts},
+        lambda texts: np.array(texts, dtype=object),
+        lambda texts: [float("nan") if text is None else text for text in texts],
+        iter,
+    ],
+)
+def test_encode_takes_what_notebooks_hold(encoder_folder, wrap):
+    encoder = Encoder(encoder_folder)
+    assert_same(encoder.encode(wrap([TEXTS[0], None, TEXTS[1]])), encoder.encode([TEXTS[0], "", TEXTS[1]]))
+
+
+@pytest.mark.parametrize(
+    "wrap", [pd.DataFrame, Dataset.from_dict, dict, lambda table: zip(*table.values(), strict=True)]
+)
+def test_scores_takes_what_notebooks_hold(classifier_folder, wrap):
+    classifier = Classifier(classifier_folder)
+    assert_same(classifier.scores(wrap({"sentence1": FIRST, "sentence2": SECOND})), classifier.scores(TEXT_PAIRS))
+    with pytest.raises(InputError, match="2 lacks a text"):
+        classifier.scores(wrap({"sentence1": FIRST[:3], "sentence2": ["a", None, "b"]}))
+
+
+@pytest.mark.parametrize("texts", [["ab", "cd"], ("my order", "my card"), pd.DataFrame({"text": TEXTS[:3]})])
+def test_single_texts_are_not_taken_for_pairs(classifier_folder, texts):
+    with pytest.raises(InputError):
+        Classifier(classifier_folder).scores(texts)
+
+
+def test_results_that_are_not_finite_are_refused(encoder_folder, classifier_folder):
+    encoder, classifier = Encoder(encoder_folder), Classifier(classifier_folder)
+    for runner in (encoder, classifier):
+        runner.backend.model.get_input_embeddings().weight.data[0] = float("nan")
+    with pytest.raises(InputError, match="vectors that aren't finite"):
+        cached_vectors(encoder, TEXTS[:3])
+    with pytest.raises(InputError, match="scores that aren't finite"):
+        classifier.scores(TEXT_PAIRS)
+    assert cache_files() == []
+
+
+def test_models_of_sentence_transformers_in_memory_run_and_others_are_refused(encoder_folder, classifier_folder):
+    assert_same(Encoder(SentenceTransformer(encoder_folder)).encode(FIRST), Encoder(encoder_folder).encode(FIRST))
+    expected = Classifier(classifier_folder).scores(TEXT_PAIRS)
+    assert_same(Classifier(CrossEncoder(classifier_folder)).scores(TEXT_PAIRS), expected)
+    for runner in (Encoder, Classifier):
+        with pytest.raises(InputError, match="not NoneType"):
+            runner(None)

@@ -11,6 +11,8 @@ from hf_pairs import DataCollatorForDenoising, InputError, TsdaeModel
 from hf_pairs.batching.packing import flatten, pack
 from hf_pairs.models import kernels, softmax
 from hf_pairs.models.backbone import as_rows
+from hf_pairs.models.objectives import OBJECTIVES, Loss, Objective
+from hf_pairs.models.sentence_encoder import SentenceEncoderModel
 
 SOME = [{"text": text, "epoch": 0} for text in [*TEXTS[:9], "Hi", " ".join(TEXTS[20:23])]]
 BOTH = {"decoder": 1.0, "bag": 0.5}
@@ -242,3 +244,29 @@ def test_bit_dropout_drops_its_share_and_follows_the_seed():
     torch.manual_seed(1)
     assert torch.equal(dropout(ones), first) and not torch.equal(first, second)
     assert torch.equal(dropout.eval()(ones), ones)
+
+
+def test_an_objective_is_added_by_listing_it(tiny, monkeypatch):
+    class Short(Objective):
+        targets = ("anchor",)
+
+        def forward(self, model, batch):
+            terms = batch.vectors.square().sum(1) * batch.token_counts
+            return Loss(terms.sum(), terms.detach())
+
+    monkeypatch.setitem(OBJECTIVES, "short", Short)
+    model, _, collator = start(tiny(), objectives=BOTH)
+    before = model(**collator(SOME))
+    assert model.targets == {"bag"}
+    model.set_objectives(BOTH | {"short": 2})
+    added = 2 * before.sentence_embedding.square().sum(1) * before.token_counts
+    assert_same(model(**collator(SOME)).sentence_losses, before.sentence_losses + added)
+    assert model.targets == {"bag", "anchor"}
+
+
+def test_the_weights_keep_the_names_and_order_that_stored_optimisers_have(tiny):
+    model, _, _ = start(tiny(), pooling="pooler")
+    names = [name for name, _ in model.named_parameters()]
+    assert list(dict.fromkeys(name.partition(".")[0] for name in names)) == ["encoder", "objectives", "pooler"]
+    plain = SentenceEncoderModel.from_encoder(tiny(), "pooler")
+    assert list(plain.state_dict()) == [name for name in names if not name.startswith("objectives.")]

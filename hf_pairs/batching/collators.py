@@ -8,15 +8,32 @@ from typing import Any
 import numpy as np
 import torch
 import xxhash
+from transformers import PreTrainedTokenizerBase
 
 from hf_pairs.batching.noise import NOISES, Noise
-from hf_pairs.batching.packing import IGNORED, flatten, pack, token_places
+from hf_pairs.batching.packing import (
+    IGNORED,
+    AnchorTargets,
+    BagTargets,
+    PackedBatch,
+    flatten,
+    pack,
+    round_up,
+    token_places,
+    unflatten,
+)
+from hf_pairs.batching.tokenizing import clip_pair
 from hf_pairs.batching.words import FIXED, tokenize_words
-from hf_pairs.errors import InputError
+from hf_pairs.errors import InputError, setting
 
 LONGEST_BY_DEFAULT = 512
 
-Features = Sequence[Mapping[str, Any]]
+Example = Mapping[str, Any]  # a row of a `Dataset`
+Columns = dict[str, list[Any]]  # as `Dataset.map` takes them
+
+_STATIC_BAG_STEP = 256
+_WORD_MARKS = "Ġ▁"  # with which some tokenizers begin the first token of a word
+_SWAPPED = "swapped_"
 
 
 @dataclass
@@ -26,9 +43,19 @@ class DataCollatorForDenoising:
     An example is a string, a row with `text`, or a row of what `tokenize` returns. Its noise follows from the seed,
     its tokens and its `epoch`, which `TsdaeTrainer` supplies. Without an `epoch` the batch's contents stand in for
     it: a stock `Trainer` shuffles, so training noise is still new each epoch, and validation noise is still fixed.
+
+    Attributes:
+        tokenizer: The model's tokenizer.
+        noise: "delete", "swap", "mask", "replace" or "add".
+        noise_ratio: The share of the words that it damages.
+        seed: Seeds the noise.
+        max_length: The most tokens that a text keeps. By default the tokenizer's limit, up to 512.
+        treebank: Whether words are those of nltk's Treebank rules.
+        prompt: A text to put before each sentence, out of the noise's reach.
+        static_shapes: Whether batches of about the same size get the same shape.
     """
 
-    tokenizer: Any
+    tokenizer: PreTrainedTokenizerBase
     noise: str = "delete"
     noise_ratio: float = 0.6
     seed: int = 42
@@ -42,79 +69,85 @@ class DataCollatorForDenoising:
             found = f"{self.noise!r} at {self.noise_ratio}"
             raise InputError(f"The noise is {found}. Expected one of {', '.join(NOISES)}, at 0 or more and below 1.")
         if self.noise == "mask" and self.tokenizer.mask_token_id is None:
-            raise InputError("--noise mask needs a mask token, which this tokenizer lacks. Choose another noise.")
+            raise InputError(
+                f"{setting('noise', 'mask')} needs a mask token, which this tokenizer lacks. Choose another noise."
+            )
 
-    def tokenize(self, texts: Sequence[str]) -> dict[str, Any]:
-        """Columns to cache, as in `dataset.map(collator.tokenize, input_columns="text", batched=True)`."""
-        return tokenize_words(self.tokenizer, texts, _limit(self), self.treebank, self.prompt)
+    def tokenize(self, texts: Sequence[str]) -> Columns:
+        """Columns to cache for texts, as in `dataset.map(collator.tokenize, input_columns="text", batched=True)`."""
+        return tokenize_words(self.tokenizer, texts, _max_length(self), self.treebank, self.prompt)
 
-    def damage(self, features: Sequence[Any]) -> list[np.ndarray]:
+    def damage(self, features: Sequence[str | Example]) -> list[np.ndarray]:
         """Each example's tokens after the noise."""
-        ids, lengths = self._damage(self._tokenized(features))
-        return np.split(ids, np.cumsum(lengths)[:-1])
+        return unflatten(*self._damage(self._tokenized(features)))
 
-    def __call__(self, features: Sequence[Any]) -> dict[str, Any]:
-        """The damaged rows at the top level, `decoder_rows` with their `labels`, the `bag`, and any `anchor`."""
-        features = self._tokenized(features)
-        damaged, damaged_lengths = self._damage(features)
-        ids, lengths = flatten([feature["input_ids"] for feature in features])
-        owners, positions = token_places(lengths)
-        labels = np.where(_fillers(features)[owners], IGNORED, ids)[positions > 0]
-        decoder_rows = pack(
-            lengths - 1, self.static_shapes, input_ids=ids[positions < lengths[owners] - 1], labels=labels
-        )
-        batch = pack(damaged_lengths, self.static_shapes, input_ids=damaged) | {
-            "labels": decoder_rows.pop("labels"),
-            "decoder_rows": decoder_rows,
-            "bag": self._bag(features),
-        }
-        if "anchor" in features[0]:
-            vectors = torch.from_numpy(np.stack([feature["anchor"] for feature in features])).float()
-            return batch | {"anchor": {"rows": pack(lengths, self.static_shapes, input_ids=ids), "vectors": vectors}}
+    def __call__(self, features: Sequence[str | Example]) -> dict[str, Any]:
+        """The damaged examples' packed rows, `decoder_rows` with their `labels`, the `bag`, and any `anchor`."""
+        examples = self._tokenized(features)
+        damaged, damaged_lengths = self._damage(examples)
+        ids, lengths = _flat(examples, "input_ids")
+        decoder_rows = self._decoder_rows(ids, lengths, _are_fillers(examples))
+        labels = decoder_rows.pop("labels")
+
+        batch: dict[str, Any] = pack(damaged_lengths, self.static_shapes, input_ids=damaged)
+        batch |= {"labels": labels, "decoder_rows": decoder_rows, "bag": self._bag(examples)}
+        if "anchor" in examples[0]:
+            rows = pack(lengths, self.static_shapes, input_ids=ids)
+            vectors = np.stack([example["anchor"] for example in examples])
+            batch["anchor"] = AnchorTargets(rows=rows, vectors=torch.from_numpy(vectors).float())
         return batch
 
     @cached_property
     def _noise(self) -> Noise:
-        tokenizer = self.tokenizer
-        fillers = [tokenizer.mask_token_id] if self.noise == "mask" else []
-        if self.noise in ("replace", "add"):
-            words = {token: id for token, id in tokenizer.get_vocab().items() if token.lstrip("Ġ▁").isalpha()}
-            marked = [id for token, id in words.items() if token[0] in "Ġ▁"]  # where these begin words, others don't
-            fillers = sorted(marked if len(marked) > len(words) / 10 else words.values())
-        return Noise(self.noise, self.noise_ratio, np.array(fillers, dtype=np.int64), _limit(self))
+        fillers = []
+        if self.noise == "mask":
+            fillers = [self.tokenizer.mask_token_id]
+        elif self.noise in ("replace", "add"):
+            fillers = _word_tokens(self.tokenizer)
+        return Noise(self.noise, self.noise_ratio, np.array(fillers, dtype=np.int64), _max_length(self))
 
-    def _tokenized(self, features: Sequence[Any]) -> Features:
-        features = [{"text": feature} if isinstance(feature, str) else feature for feature in features]
-        if "word_starts" in features[0]:
-            return features
-        if "text" not in features[0]:
-            raise InputError(f"Expected a `text` column, or those of `collator.tokenize`, but got {list(features[0])}.")
-        return _with_columns(features, self.tokenize([feature["text"] for feature in features]))
+    def _tokenized(self, features: Sequence[str | Example]) -> Sequence[Example]:
+        examples = [{"text": feature} if isinstance(feature, str) else feature for feature in features]
+        if "word_starts" in examples[0]:
+            return examples
+        if "text" not in examples[0]:
+            raise InputError(f"Expected a `text` column, or those of `collator.tokenize`, but got {list(examples[0])}.")
+        return _with_columns(examples, self.tokenize([example["text"] for example in examples]))
 
-    def _damage(self, features: Features) -> tuple[np.ndarray, np.ndarray]:
-        ids, lengths = flatten([feature["input_ids"] for feature in features])
-        word_starts, _ = flatten([feature["word_starts"] for feature in features])
-        stand_in = xxhash.xxh64_intdigest(ids.tobytes())
-        keys = [
-            xxhash.xxh64_intdigest(sentence.tobytes(), hash((self.seed, int(feature.get("epoch", stand_in)))) % 2**64)
-            for sentence, feature in zip(np.split(ids, np.cumsum(lengths)[:-1]), features, strict=True)
-        ]
+    def _damage(self, examples: Sequence[Example]) -> tuple[np.ndarray, np.ndarray]:
+        ids, lengths = _flat(examples, "input_ids")
+        word_starts, _ = _flat(examples, "word_starts")
+        batch_digest = xxhash.xxh64_intdigest(ids.tobytes())
+        keys = []
+        for sentence, example in zip(unflatten(ids, lengths), examples, strict=True):
+            epoch = int(example.get("epoch", batch_digest))
+            keys.append(xxhash.xxh64_intdigest(sentence.tobytes(), hash((self.seed, epoch)) % 2**64))
         return self._noise(ids, word_starts, lengths, np.array(keys, dtype=np.uint64))
 
-    def _bag(self, features: Features) -> dict[str, torch.Tensor]:
-        """[sentences, k] tokens, with weights that sum to 1: the trainer's `bag_ids`, or else the sentence's own."""
-        if "bag_ids" in features[0]:
-            ids, lengths = flatten([feature["bag_ids"] for feature in features])
-            weights = np.concatenate([feature["bag_weights"] for feature in features])
+    def _decoder_rows(self, ids: np.ndarray, lengths: np.ndarray, are_fillers: np.ndarray) -> PackedBatch:
+        """Each token but a sentence's last, with the next one as its label."""
+        owners, positions = token_places(lengths)
+        inputs = ids[positions < lengths[owners] - 1]
+        labels = np.where(are_fillers[owners], IGNORED, ids)[positions > 0]
+        return pack(lengths - 1, self.static_shapes, input_ids=inputs, labels=labels)
+
+    def _bag(self, examples: Sequence[Example]) -> BagTargets:
+        """The trainer's `bag_ids`, or else each sentence's own tokens."""
+        if "bag_ids" in examples[0]:
+            ids, lengths = _flat(examples, "bag_ids")
+            weights = np.concatenate([example["bag_weights"] for example in examples])
         else:
-            ids, lengths = flatten([feature["input_ids"] for feature in features])
-            weights = np.concatenate([feature["word_starts"] for feature in features]) != FIXED
-        shape = (len(features), -(-int(lengths.max() + 1) // 256) * 256 if self.static_shapes else lengths.max())
-        id_grid, weight_grid = np.zeros(shape, np.int64), np.zeros(shape, np.float32)
+            ids, lengths = _flat(examples, "input_ids")
+            weights = _flat(examples, "word_starts")[0] != FIXED
+        longest = int(lengths.max())
+        width = round_up(longest + 1, _STATIC_BAG_STEP) if self.static_shapes else longest
+        padded_ids = np.zeros((len(examples), width), np.int64)
+        padded_weights = np.zeros((len(examples), width), np.float32)
         places = token_places(lengths)
-        id_grid[places], weight_grid[places] = ids, weights
-        weight_grid /= weight_grid.sum(1, keepdims=True).clip(1e-9)
-        return {"ids": torch.from_numpy(id_grid), "weights": torch.from_numpy(weight_grid)}
+        padded_ids[places] = ids
+        padded_weights[places] = weights
+        padded_weights /= padded_weights.sum(1, keepdims=True).clip(1e-9)
+        return BagTargets(ids=torch.from_numpy(padded_ids), weights=torch.from_numpy(padded_weights))
 
 
 @dataclass
@@ -122,73 +155,105 @@ class DataCollatorForPairs:
     """Packs pairs for `PairClassifier`.
 
     An example is a row with `sentence1` and `sentence2`, or with what `tokenize` or the tokenizer returns, and
-    perhaps a `label`. With `symmetric`, an example that has an `epoch` takes its two orders in turn from one epoch
-    to the next, and any other is packed in both.
+    perhaps a `label`.
+
+    Attributes:
+        tokenizer: The model's tokenizer.
+        max_length: The most tokens that a pair keeps. By default the tokenizer's limit, up to 512.
+        symmetric: Whether both orders count. An example that has an `epoch` takes them in turn from one epoch to
+            the next, and any other is packed in both.
+        static_shapes: Whether batches of about the same size get the same shape.
     """
 
-    tokenizer: Any
+    tokenizer: PreTrainedTokenizerBase
     max_length: int | None = None
     symmetric: bool = False
     static_shapes: bool = False
 
-    def tokenize(self, first: Sequence[str], second: Sequence[str]) -> dict[str, Any]:
-        """Columns to cache. A long pair loses tokens from whichever side is the longer."""
-        first, second = zip(*map(self._clipped, first, second), strict=True)
-        options = {"truncation": "longest_first", "max_length": _limit(self), "return_token_type_ids": True}
-        batch = self.tokenizer(list(first), list(second), return_attention_mask=False, **options)
-        columns = dict(batch) | {"truncated": [bool(encoding.overflowing) for encoding in batch.encodings]}
+    def tokenize(self, first: Sequence[str], second: Sequence[str]) -> Columns:
+        """Columns to cache for the pairs of `first` and `second`. A long pair loses tokens from its longer text."""
+        limit = _max_length(self)
+        clipped = [clip_pair(self.tokenizer, pair, limit) for pair in zip(first, second, strict=True)]
+        first, second = [pair[0] for pair in clipped], [pair[1] for pair in clipped]
+        options = {
+            "truncation": "longest_first",
+            "max_length": limit,
+            "return_token_type_ids": True,
+            "return_attention_mask": False,
+        }
+        batch = self.tokenizer(first, second, **options)
+        columns = dict(batch)
+        columns["truncated"] = [bool(encoding.overflowing) for encoding in batch.encodings]
         if self.symmetric:
-            swapped = self.tokenizer(list(second), list(first), return_attention_mask=False, **options)
-            columns |= {f"swapped_{name}": values for name, values in swapped.items()}
+            swapped = self.tokenizer(second, first, **options)
+            columns |= {_SWAPPED + name: values for name, values in swapped.items()}
         return columns
 
-    def _clipped(self, *texts: str) -> Sequence[str]:
-        """Cut long texts well past what is kept: the tokenizer builds every pairing of their overflowing parts."""
-        room = 2 * _limit(self)
-        if max(map(len, texts)) < 4 * room:
-            return texts
-        spans = [e.offsets for e in self.tokenizer(list(texts), add_special_tokens=False, verbose=False).encodings]
-        # The longer side stays the longer, as it is given the odd token.
-        ends = [room + 32 * (len(own) > min(map(len, spans))) for own in spans]
-        return [
-            text[: own[end][0]] if end < len(own) else text for text, own, end in zip(texts, spans, ends, strict=True)
-        ]
-
-    def __call__(self, features: Features) -> dict[str, torch.Tensor]:
-        if ("swapped_input_ids" if self.symmetric else "input_ids") not in features[0]:
-            if not {"sentence1", "sentence2"} <= features[0].keys():
-                raise InputError(f"Expected `sentence1` and `sentence2` columns, but got {list(features[0])}.")
-            texts = ([feature[name] for feature in features] for name in ("sentence1", "sentence2"))
-            features = _with_columns(features, self.tokenize(*texts))
-
-        if not self.symmetric:
-            views = [(feature, "") for feature in features]
-        elif "epoch" in features[0]:
-            views = [(feature, "swapped_" * ((feature["epoch"] + feature["row"]) % 2)) for feature in features]
-        else:
-            views = [(feature, order) for order in ("", "swapped_") for feature in features]
-        ids, lengths = flatten([feature[f"{order}input_ids"] for feature, order in views])
+    def __call__(self, features: Sequence[Example]) -> PackedBatch:
+        """The examples' packed rows, with `starts` as [orders, pairs], and any `labels`."""
+        examples = self._tokenized(features)
+        orders = self._orders(examples)
+        ids, lengths = flatten([example[f"{prefix}input_ids"] for example, prefix in orders])
         columns = {"input_ids": ids}
-        if "token_type_ids" in features[0]:
-            columns["token_type_ids"], _ = flatten([feature[f"{order}token_type_ids"] for feature, order in views])
+        if "token_type_ids" in examples[0]:
+            columns["token_type_ids"], _ = flatten([example[f"{prefix}token_type_ids"] for example, prefix in orders])
         batch = pack(lengths, self.static_shapes, **columns)
-        batch["starts"] = batch["starts"].view(-1, len(features))
+        batch["starts"] = batch["starts"].view(-1, len(examples))
 
-        if name := next((name for name in ("label", "labels") if name in features[0]), None):
-            labels = np.array([feature[name] for feature in features], dtype=np.float32)
-            labels[labels == IGNORED] += 1e-5  # a score of exactly -100 must still count
-            batch["labels"] = torch.from_numpy(np.where(_fillers(features) | np.isnan(labels), IGNORED, labels))
+        label_column = "label" if "label" in examples[0] else "labels"
+        if label_column in examples[0]:
+            batch["labels"] = _labels(examples, label_column)
         return batch
 
+    def _tokenized(self, examples: Sequence[Example]) -> Sequence[Example]:
+        needed = f"{_SWAPPED}input_ids" if self.symmetric else "input_ids"
+        if needed in examples[0]:
+            return examples
+        if not {"sentence1", "sentence2"} <= examples[0].keys():
+            raise InputError(f"Expected `sentence1` and `sentence2` columns, but got {list(examples[0])}.")
+        first = [example["sentence1"] for example in examples]
+        second = [example["sentence2"] for example in examples]
+        return _with_columns(examples, self.tokenize(first, second))
 
-def _limit(collator: DataCollatorForDenoising | DataCollatorForPairs) -> int:
+    def _orders(self, examples: Sequence[Example]) -> list[tuple[Example, str]]:
+        """Each sequence to pack, as its example and the prefix of its columns."""
+        if not self.symmetric:
+            return [(example, "") for example in examples]
+        if "epoch" not in examples[0]:
+            return [(example, prefix) for prefix in ("", _SWAPPED) for example in examples]
+        return [(example, _SWAPPED if (example["epoch"] + example["row"]) % 2 else "") for example in examples]
+
+
+def _max_length(collator: DataCollatorForDenoising | DataCollatorForPairs) -> int:
     return collator.max_length or min(LONGEST_BY_DEFAULT, collator.tokenizer.model_max_length)
 
 
-def _with_columns(features: Features, columns: Mapping[str, Any]) -> Features:
-    return [{**row, **{name: values[i] for name, values in columns.items()}} for i, row in enumerate(features)]
+def _word_tokens(tokenizer: PreTrainedTokenizerBase) -> list[int]:
+    """The tokens that are words, or can begin one."""
+    words = {token: number for token, number in tokenizer.get_vocab().items() if token.lstrip(_WORD_MARKS).isalpha()}
+    marked = [number for token, number in words.items() if token[0] in _WORD_MARKS]
+    uses_marks = len(marked) > len(words) / 10
+    return sorted(marked if uses_marks else words.values())
 
 
-def _fillers(features: Features) -> np.ndarray:
+def _flat(examples: Sequence[Example], column: str) -> tuple[np.ndarray, np.ndarray]:
+    return flatten([example[column] for example in examples])
+
+
+def _with_columns(examples: Sequence[Example], columns: Columns) -> list[Example]:
+    return [
+        {**example, **{name: values[index] for name, values in columns.items()}}
+        for index, example in enumerate(examples)
+    ]
+
+
+def _labels(examples: Sequence[Example], column: str) -> torch.Tensor:
+    labels = np.array([example[column] for example in examples], dtype=np.float32)
+    labels[labels == IGNORED] += 1e-5  # a score of exactly -100 must still count
+    labels[_are_fillers(examples) | np.isnan(labels)] = IGNORED
+    return torch.from_numpy(labels)
+
+
+def _are_fillers(examples: Sequence[Example]) -> np.ndarray:
     """Which examples only fill up a process's last batch, and must not count."""
-    return np.array([feature.get("filler", False) for feature in features])
+    return np.array([example.get("filler", False) for example in examples])

@@ -13,18 +13,60 @@ from hf_pairs.batching.words import FIXED, INSIDE
 
 NOISES = ("delete", "swap", "mask", "replace", "add")
 
+_CHOOSING_WORDS, _CHOOSING_FILLERS = 0, 1  # independent streams of draws
 
-def uniform(keys: np.ndarray, counters: np.ndarray, stream: int) -> np.ndarray:
-    """One draw in [0, 1) for each key and counter, by the SplitMix64 mixing function."""
-    state = keys + (counters.astype(np.uint64) * np.uint64(4) + np.uint64(stream)) * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)
-    return ((state ^ (state >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
+
+@dataclass
+class _Words:
+    """The words of a batch in order, with each fixed token as a word too. A noise changes them in place.
+
+    Attributes:
+        ids: The tokens that the words are made of.
+        first: Where each word's tokens start in `ids`.
+        sizes: How many it has.
+        owners: Which sentence it is in.
+    """
+
+    ids: np.ndarray
+    first: np.ndarray
+    sizes: np.ndarray
+    owners: np.ndarray
+
+    def sentences(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The tokens of the `count` sentences end to end, and their lengths."""
+        words, offsets = token_places(self.sizes)
+        return self.ids[self.first[words] + offsets], np.bincount(self.owners[words], minlength=count)
+
+    def shuffle(self, chosen: np.ndarray, draws: np.ndarray) -> None:
+        """Put each sentence's `chosen` words in the order of their `draws`."""
+        shuffled = chosen[np.lexsort((draws[chosen], self.owners[chosen]))]
+        self.first[chosen] = self.first[shuffled]
+        self.sizes[chosen] = self.sizes[shuffled]
+
+    def insert(self, before: np.ndarray, tokens: np.ndarray) -> None:
+        """Put one of `tokens` in front of each of the words `before`."""
+        self.first = np.insert(self.first, before, len(self.ids) + np.arange(len(tokens)))
+        self.sizes = np.insert(self.sizes, before, 1)
+        self.owners = np.insert(self.owners, before, self.owners[before])
+        self.ids = np.append(self.ids, tokens)
+
+    def replace(self, chosen: np.ndarray, tokens: np.ndarray) -> None:
+        """Put one of `tokens` in the place of each `chosen` word."""
+        self.ids = self.ids.copy()
+        self.ids[self.first[chosen]] = tokens
+        self.sizes[chosen] = 1
 
 
 @dataclass(frozen=True)
 class Noise:
-    """One kind of damage, done to `ratio` of the words. `fillers` are the tokens that it may put in."""
+    """One kind of damage.
+
+    Attributes:
+        kind: One of `NOISES`.
+        ratio: The share of the words that it hits.
+        fillers: The tokens that it may put in.
+        max_length: The most tokens that a sentence may grow to.
+    """
 
     kind: str
     ratio: float
@@ -34,37 +76,60 @@ class Noise:
     def __call__(
         self, ids: np.ndarray, word_starts: np.ndarray, lengths: np.ndarray, keys: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Damage sentences that lie end to end. Returns their new tokens and lengths."""
-        # A unit is a word or a fixed token: `first` and `sizes` say where its tokens are.
+        """Damage sentences that lie end to end, and return their new tokens and lengths.
+
+        Args:
+            ids: The tokens.
+            word_starts: What each token is to its word: `FIXED`, `INSIDE` or `START`.
+            lengths: The number of tokens in each sentence.
+            keys: Each sentence's seed.
+        """
         first = np.flatnonzero(word_starts != INSIDE)
-        sizes = np.diff(first, append=len(ids))
-        owners, places = (column[first] for column in token_places(lengths))
-        draws = np.where(word_starts[first] == FIXED, np.inf, uniform(keys[owners], places, 0))
+        token_owners, token_positions = token_places(lengths)
+        owners, positions = token_owners[first], token_positions[first]
+        words = _Words(ids, first, np.diff(first, append=len(ids)), owners)
+        draws = uniform(keys[owners], positions, _CHOOSING_WORDS)
+        draws[word_starts[first] == FIXED] = np.inf
         hit = draws < self.ratio
 
+        def fillers_for(chosen: np.ndarray) -> np.ndarray:
+            choices = uniform(keys[owners[chosen]], positions[chosen], _CHOOSING_FILLERS)
+            return self.fillers[(choices * len(self.fillers)).astype(np.int64)]
+
         if self.kind == "swap":
-            chosen = np.flatnonzero(hit)
-            shuffled = chosen[np.lexsort((draws[chosen], owners[chosen]))]
-            first[chosen], sizes[chosen] = first[shuffled], sizes[shuffled]
+            words.shuffle(np.flatnonzero(hit), draws)
         elif self.kind == "add":
-            added = np.cumsum(hit)
-            added = added - (added - hit)[np.searchsorted(owners, owners)]  # so far in this sentence
-            at = np.flatnonzero(hit & (lengths[owners] + added <= self.max_length))
-            new = len(ids) + np.arange(len(at))
-            ids = np.append(ids, self._draw_fillers(keys[owners[at]], places[at]))
-            first, sizes, owners = np.insert(first, at, new), np.insert(sizes, at, 1), np.insert(owners, at, owners[at])
+            has_room = lengths[owners] + _count_so_far(hit, owners) <= self.max_length
+            chosen = np.flatnonzero(hit & has_room)
+            words.insert(chosen, fillers_for(chosen))
         else:
-            # The word with the highest draw is spared, so that one always remains.
-            highest = np.zeros(len(lengths))
-            np.maximum.at(highest, owners, np.where(np.isinf(draws), 0, draws))
-            hit &= draws < highest[owners]
-            sizes[hit] = self.kind != "delete"
-            if self.kind != "delete":
-                ids = ids.copy()
-                ids[first[hit]] = self._draw_fillers(keys[owners[hit]], places[hit])
+            chosen = np.flatnonzero(hit & ~_is_spared(draws, owners, len(lengths)))
+            if self.kind == "delete":
+                words.sizes[chosen] = 0
+            else:
+                words.replace(chosen, fillers_for(chosen))
+        return words.sentences(len(lengths))
 
-        units, offsets = token_places(sizes)
-        return ids[first[units] + offsets], np.bincount(owners[units], minlength=len(lengths))
 
-    def _draw_fillers(self, keys: np.ndarray, places: np.ndarray) -> np.ndarray:
-        return self.fillers[(uniform(keys, places, 1) * len(self.fillers)).astype(np.int64)]
+def uniform(keys: np.ndarray, counters: np.ndarray, stream: int) -> np.ndarray:
+    """One draw in [0, 1) for each key and counter, from one of four streams, by the SplitMix64 mixing function."""
+    steps = counters.astype(np.uint64) * np.uint64(4) + np.uint64(stream)
+    state = keys + steps * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)
+    state ^= state >> np.uint64(31)
+    return (state >> np.uint64(11)) / 2.0**53
+
+
+def _count_so_far(hit: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """For each word, the hits in its sentence up to and including it."""
+    total = np.cumsum(hit)
+    sentence_starts = np.searchsorted(owners, owners)
+    return total - (total - hit)[sentence_starts]
+
+
+def _is_spared(draws: np.ndarray, owners: np.ndarray, sentences: int) -> np.ndarray:
+    """The word with a sentence's highest draw is spared, so that one always remains."""
+    highest = np.zeros(sentences)
+    np.maximum.at(highest, owners, np.where(np.isinf(draws), 0, draws))
+    return draws >= highest[owners]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
+from tokenizers import Encoding
 from transformers import PreTrainedTokenizerBase
 
 T = TypeVar("T")
@@ -11,6 +12,7 @@ T = TypeVar("T")
 _CHARACTERS_AT_ONCE = 2**20
 _CHARACTERS_PER_TOKEN = 6  # more than most text has, so that the first try is long enough
 _MARGIN = 128  # tokens; more than a word that was cut in two can change
+_LONGER_BY = 32  # tokens
 
 
 def by_characters(items: Iterable[T], length: Callable[[T], int]) -> Iterator[list[T]]:
@@ -52,3 +54,22 @@ def clip(tokenizer: PreTrainedTokenizerBase, text: str, max_length: int) -> str:
             return part
         characters *= 4
     return text
+
+
+def clip_pair(tokenizer: PreTrainedTokenizerBase, pair: tuple[str, str], max_length: int) -> tuple[str, str]:
+    """A pair of long texts, cut well past `max_length`: the `tokenizer` builds every pairing of their overflows."""
+    kept = 2 * max_length
+    if max(map(len, pair)) < 4 * kept:
+        return pair
+    first, second = tokenizer(list(pair), add_special_tokens=False, verbose=False).encodings
+
+    def clipped(text: str, own: Encoding, other: Encoding) -> str:
+        # The longer text stays the longer, as it is given the odd token.
+        count = kept + _LONGER_BY if len(own) > len(other) else kept
+        if len(own) <= count:
+            return text
+        if tokenizer.truncation_side == "left":
+            return text[own.offsets[-count][0] :]
+        return text[: own.offsets[count][0]]
+
+    return clipped(pair[0], first, second), clipped(pair[1], second, first)

@@ -4,12 +4,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import regex
+from transformers import PreTrainedTokenizerBase
 
-from hf_pairs.batching.packing import token_places
+from hf_pairs.batching.packing import token_places, unflatten
+
+if TYPE_CHECKING:
+    from nltk.tokenize import NLTKWordTokenizer, PunktSentenceTokenizer
 
 # What each token is to the noise: never touched, the rest of a word, or the start of one.
 FIXED, INSIDE, START = -1, 0, 1
@@ -26,6 +30,7 @@ _ABBREVIATIONS = "mr mrs ms dr prof st jr sr vs etc e.g i.e inc ltd co corp no f
 
 
 def split_sentences(document: str) -> list[str]:
+    """A document's sentences, each on one line."""
     parts = (_punkt().tokenize(part) for part in _HARD_BREAK.split(document))
     return [" ".join(sentence.split()) for sentence in chain.from_iterable(parts) if sentence.strip()]
 
@@ -38,42 +43,52 @@ def differing_parts(first: str, second: str) -> tuple[str, str]:
     return ours, theirs
 
 
-def has_more_tokens(tokenizer: Any, text: str, count: float) -> bool:
-    """Whether a text has over `count` tokens. One with fewer bytes is spared the tokenizer."""
-    return len(text.encode()) >= count and len(tokenizer.tokenize(text, verbose=False)) > count
-
-
 def tokenize_words(
-    tokenizer: Any, texts: Sequence[str], max_length: int, treebank: bool = False, prompt: str = ""
-) -> dict[str, Any]:
+    tokenizer: PreTrainedTokenizerBase, texts: Sequence[str], max_length: int, treebank: bool = False, prompt: str = ""
+) -> dict[str, list[Any]]:
     """Columns for `DataCollatorForDenoising`: `input_ids`, each token's `word_starts`, and `truncated`.
 
     A word is a run of letters and digits, or one other sign. In a script without spaces it is one character,
-    or one token if that is longer. The prompt stands before every text, out of the noise's reach.
+    or one token if that is longer.
+
+    Args:
+        tokenizer: The model's tokenizer.
+        texts: The texts.
+        max_length: The most tokens that a text keeps.
+        treebank: Whether words are those of nltk's Treebank rules instead.
+        prompt: A text to put before each one, out of the noise's reach.
     """
     texts = [prompt + text for text in texts]
     batch = tokenizer(texts, truncation=True, max_length=max_length, return_attention_mask=False)
-    encodings = batch.encodings
     lengths = np.array([len(ids) for ids in batch["input_ids"]])
     owners, _ = token_places(lengths)
-    spans = np.fromiter(chain.from_iterable(chain.from_iterable(e.offsets for e in encodings)), np.int64)
-    special = np.fromiter(chain.from_iterable(e.special_tokens_mask for e in encodings), bool)
+    spans = chain.from_iterable(encoding.offsets for encoding in batch.encodings)
+    starts, ends = np.fromiter(chain.from_iterable(spans), np.int64).reshape(-1, 2).T
+    specials = chain.from_iterable(encoding.special_tokens_mask for encoding in batch.encodings)
+    is_fixed = np.fromiter(specials, bool) | (ends <= len(prompt))
 
-    # Only what the tokens cover is looked at, so a long text costs no more than its kept part.
-    ends = np.zeros(len(texts), dtype=np.int64)
-    np.maximum.at(ends, owners, spans[1::2])
-    word_of_character = np.cumsum(
-        _word_beginnings([text[:end] for text, end in zip(texts, ends, strict=True)], treebank)
-    )
-    words = word_of_character[(np.cumsum(ends + 1) - ends - 1)[owners] + spans[::2]]
-    fixed = special | (spans[1::2] <= len(prompt))
-    words[fixed] = -1
-    starts = np.where(fixed, FIXED, np.diff(words, prepend=-1) != 0).astype(np.int8)
+    words = _word_numbers(texts, owners, starts, ends, treebank)
+    words[is_fixed] = -1
+    word_starts = np.where(np.diff(words, prepend=-1) == 0, INSIDE, START).astype(np.int8)
+    word_starts[is_fixed] = FIXED
     return {
         "input_ids": batch["input_ids"],
-        "word_starts": np.split(starts, np.cumsum(lengths)[:-1]),
-        "truncated": [bool(encoding.overflowing) for encoding in encodings],
+        "word_starts": unflatten(word_starts, lengths),
+        "truncated": [bool(encoding.overflowing) for encoding in batch.encodings],
     }
+
+
+def _word_numbers(
+    texts: Sequence[str], owners: np.ndarray, starts: np.ndarray, ends: np.ndarray, treebank: bool
+) -> np.ndarray:
+    """Which word each token is in, from its text and its characters there."""
+    # Only what the tokens cover is looked at, so a long text costs no more than its kept part.
+    covered = np.zeros(len(texts), dtype=np.int64)
+    np.maximum.at(covered, owners, ends)
+    kept = [text[:end] for text, end in zip(texts, covered, strict=True)]
+    word_of_character = np.cumsum(_word_beginnings(kept, treebank))
+    text_starts = np.cumsum(covered + 1) - (covered + 1)
+    return word_of_character[text_starts[owners] + starts]
 
 
 def _words_in_context(text: str) -> Iterator[tuple[str, tuple[str, ...]]]:
@@ -88,27 +103,38 @@ def _word_beginnings(texts: Sequence[str], treebank: bool) -> np.ndarray:
 
     A space belongs to the word after it, as it does in the tokens of most tokenizers.
     """
-    codes, inverse = np.unique(
-        np.frombuffer("\0".join([*texts, ""]).encode("utf-32-le"), np.uint32), return_inverse=True
-    )
-    kinds = np.array([_KINDS.match(chr(code)).lastindex - 1 for code in codes], dtype=np.int8)[inverse]
+    kinds = _character_kinds("\0".join([*texts, ""]))
     before, after = np.roll(kinds, 1), np.roll(kinds, -1)
-    letters = (kinds == _LETTER) | ((kinds == _APOSTROPHE) & (before == _LETTER) & (after == _LETTER))
-    begins = ~(letters & (np.roll(letters, 1) | (before == _MARK)))
+    is_inner_apostrophe = (kinds == _APOSTROPHE) & (before == _LETTER) & (after == _LETTER)
+    is_letter = (kinds == _LETTER) | is_inner_apostrophe
+    follows_letter = np.roll(is_letter, 1) | (before == _MARK)
+    begins = ~(is_letter & follows_letter)
     if treebank:
-        offset = 0
-        for text in texts:
-            with suppress(ValueError):  # nltk can't align some quotes; such a text keeps the plain boundaries
-                starts = [start for start, _ in _treebank().span_tokenize(text)]
-                span = slice(offset, offset + len(text))
-                begins[span] = np.isin(kinds[span], (_SPACE, _UNSPACED)) | (before[span] == _UNSPACED)
-                begins[span][starts] = True
-            offset += len(text) + 1
+        always_begins = np.isin(kinds, (_SPACE, _UNSPACED)) | (before == _UNSPACED)
+        _use_treebank_words(texts, begins, always_begins)
     return begins & (before != _SPACE) & (kinds != _MARK)
 
 
+def _character_kinds(text: str) -> np.ndarray:
+    codes = np.frombuffer(text.encode("utf-32-le"), np.uint32)
+    distinct, places = np.unique(codes, return_inverse=True)
+    kinds = [_KINDS.match(chr(code)).lastindex - 1 for code in distinct]
+    return np.array(kinds, dtype=np.int8)[places]
+
+
+def _use_treebank_words(texts: Sequence[str], begins: np.ndarray, always_begins: np.ndarray) -> None:
+    offset = 0
+    for text in texts:
+        with suppress(ValueError):  # nltk can't align some quotes; such a text keeps the plain boundaries
+            starts = [start for start, _ in _treebank().span_tokenize(text)]
+            span = slice(offset, offset + len(text))
+            begins[span] = always_begins[span]
+            begins[span][starts] = True
+        offset += len(text) + 1
+
+
 @cache
-def _punkt() -> Any:
+def _punkt() -> "PunktSentenceTokenizer":
     from nltk.tokenize.punkt import PunktParameters, PunktSentenceTokenizer
 
     parameters = PunktParameters()
@@ -117,7 +143,7 @@ def _punkt() -> Any:
 
 
 @cache
-def _treebank() -> Any:
+def _treebank() -> "NLTKWordTokenizer":
     from nltk.tokenize import NLTKWordTokenizer
 
     return NLTKWordTokenizer()

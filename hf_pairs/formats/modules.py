@@ -14,10 +14,8 @@ from hf_pairs.formats.files import Json, ModelFiles
 MODULE_LIST = "modules.json"
 GENERAL_CONFIG = "config_sentence_transformers.json"
 TRANSFORMER_CONFIG = "sentence_bert_config.json"
-OLD_TRANSFORMER_CONFIGS = tuple(
-    f"sentence_{family}_config.json"
-    for family in ("roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
-)
+_OLD_FAMILIES = ("roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
+OLD_TRANSFORMER_CONFIGS = tuple(f"sentence_{family}_config.json" for family in _OLD_FAMILIES)
 POOLING_FLAGS = {
     "cls": "pooling_mode_cls_token",
     "mean": "pooling_mode_mean_tokens",

@@ -193,8 +193,12 @@ class Classifier:
 
 def _as_pairs(source: Source | Pairs) -> list[Pair]:
     """Pairs of strings in a list are kept exactly. Anything else is read as a table."""
+    if isinstance(source, Iterator):
+        source = list(source)
     if isinstance(source, list | tuple) and all(map(_is_pair, source)):
-        return [(first, second) for first, second in source]
+        if all(isinstance(text, str) for pair in source for text in pair):
+            return [(first, second) for first, second in source]
+        source = [{"sentence1": first, "sentence2": second} for first, second in source]
     pairs = Pairs.read(source, need_labels=False)
     lacking = np.flatnonzero(~pairs.have_both_texts())
     if len(lacking):
@@ -206,7 +210,7 @@ def _as_pairs(source: Source | Pairs) -> list[Pair]:
 
 
 def _is_pair(item: object) -> bool:
-    return isinstance(item, list | tuple) and len(item) == 2 and all(isinstance(text, str) for text in item)
+    return isinstance(item, list | tuple) and len(item) == 2
 
 
 def _count_rows(table: Table, first: str, second: str) -> int:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from huggingface_hub import HfApi, hf_hub_download, try_to_load_from_cache
+from huggingface_hub import HfApi, hf_hub_download, is_offline_mode, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from safetensors import SafetensorError
 
@@ -38,9 +38,11 @@ class ModelFiles:
         """The files of a Hub model's present commit, which are of one version and need no request each."""
         name = os.fspath(name)
         if not os.path.exists(name):
+            asked = _hub_options(options)
+            if is_offline_mode():  # or the library warns that it can't reach the Hub
+                asked["local_files_only"] = True
             with suppress(Exception):  # reading the first file reports it, with a better message
-                revision = HfApi().resolve_revision(name, **_hub_options(options))
-                options = options | {"revision": revision}
+                options = options | {"revision": HfApi().resolve_revision(name, **asked)}
         return cls(name, options)
 
     @property

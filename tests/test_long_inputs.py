@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sentence_transformers import CrossEncoder, SentenceTransformer
+from sentence_transformers.sentence_transformer import modules
 from test_noise_and_packing import trained_tokenizer
 from tiny import TEXTS, UNSPACED, assert_same, tiny_tokenizer
 from tokenizers import ByteLevelBPETokenizer, SentencePieceBPETokenizer
@@ -109,3 +110,15 @@ def test_the_tokenizer_holds_a_bounded_part_of_long_texts(encoder_folder, monkey
         vectors = encoder.encode(texts)
     assert np.max(held) < 5000
     assert_same(vectors, SentenceTransformer(encoder_folder).encode(texts))
+
+
+@pytest.mark.parametrize("pooling", ["mean", "weightedmean"])
+def test_room_is_the_number_of_a_texts_own_tokens_that_are_read(tiny, pooling):
+    parts = [modules.Transformer(tiny()), modules.Pooling(32, pooling)]
+    SentenceTransformer(modules=parts, prompts={"query": "my order: "}).save("model")
+    encoder = Encoder("model")
+    assert (encoder.room(), encoder.room("query")) == (64, 61)
+    texts = ["my " * count + word for count in (60, 61) for word in ("card", "late")]
+    vectors = encoder.encode(texts, role="query")
+    assert [np.allclose(*vectors[at : at + 2], atol=1e-6) for at in (0, 2)] == [False, True]
+    assert len(encoder.plain_tokenizer.encode("my " * 100, add_special_tokens=False)) == 100

@@ -141,8 +141,3 @@ class SavedModel:
 def as_hub_id(name: str | None) -> str | None:
     """`name` if it has the form of a Hub id, and None if it could only be a path."""
     return name if name and _HUB_ID.fullmatch(name) else None
-
-
-def is_classifier(name: ModelName, **options: Any) -> bool:
-    """Whether a saved model scores pairs. The parameters are those of `SavedModel.read`."""
-    return SavedModel.read(name, **options).kind is ModelKind.CLASSIFIER

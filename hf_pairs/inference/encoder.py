@@ -3,10 +3,12 @@
 import logging
 import os
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from tokenizers import Tokenizer
 
 from hf_pairs.data.reading import Source
 from hf_pairs.data.texts import Texts, as_texts
@@ -71,10 +73,27 @@ class Encoder:
         """What splits the texts into tokens."""
         return self.backend.tokenizer
 
+    @cached_property
+    def plain_tokenizer(self) -> Tokenizer | None:
+        """A copy of the tokenizer that neither cuts nor pads. None if the `tokenizers` library can't run it."""
+        inner = getattr(self.tokenizer, "backend_tokenizer", self.tokenizer)
+        if not isinstance(inner, Tokenizer):
+            return None
+        plain = Tokenizer.from_str(inner.to_str())
+        plain.no_truncation()
+        plain.no_padding()
+        return plain
+
     @property
     def device(self) -> str:
         """The name of the device that does the work."""
         return self.backend.device
+
+    def room(self, role: Role = None) -> float:
+        """How many of a text's own tokens are read in this `role`, beside the special ones and the prompt's."""
+        if self.plain_tokenizer is None:
+            return self.max_seq_length
+        return self.max_seq_length - len(self.plain_tokenizer.encode(self.backend.prompt(role)))
 
     def encode(self, texts: Source | Texts, normalize: bool = False, role: Role = None) -> np.ndarray:
         """The vectors that sentence-transformers gives, as [texts, dim] in float32.

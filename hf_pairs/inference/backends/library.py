@@ -43,7 +43,7 @@ class LibraryEncoder:
         """The vectors of texts in this `role`, counted on `bar`."""
         route = {"task": role} if role else {}
         with without_cudnn_attention(), advice_when_out_of_memory():
-            vectors = self.model.encode(list(texts), prompt=self._prompt(role), show_progress_bar=False, **route)
+            vectors = self.model.encode(list(texts), prompt=self.prompt(role), show_progress_bar=False, **route)
         bar.update(len(texts))
         return Embedded(vectors.astype(np.float32), cut=0)
 
@@ -51,10 +51,11 @@ class LibraryEncoder:
         """A hash of all that decides the vectors in this `role`."""
         model = self.model
         configs = [module.config.to_json_string() for module in model.modules() if isinstance(module, PreTrainedModel)]
-        settings = (model, configs, role, self._prompt(role), model.max_seq_length, model.truncate_dim)
+        settings = (model, configs, role, self.prompt(role), model.max_seq_length, model.truncate_dim)
         return model_fingerprint(settings, self.tokenizer, model.state_dict().values(), model.device)
 
-    def _prompt(self, role: Role) -> str:
+    def prompt(self, role: Role) -> str:
+        """What is put before each text in this `role`."""
         return prompt_for(role, self.model.prompts, self.model.default_prompt_name)
 
 

@@ -60,7 +60,7 @@ class PackedEncoder:
 
     def embed(self, texts: Sequence[str], role: Role, bar: tqdm) -> Embedded:
         """The vectors of texts in this `role`, counted on `bar`."""
-        prompt = self._prompt(role)
+        prompt = self.prompt(role)
         sentences: list[np.ndarray] = []
         cut = 0
         for part in by_characters(texts, len):
@@ -82,11 +82,12 @@ class PackedEncoder:
     def fingerprint(self, role: Role = None) -> str:
         """A hash of all that decides the vectors in this `role`."""
         model = self.model
-        own = model.config.vector_settings() | {"max_seq_length": self.max_seq_length, "prompt": self._prompt(role)}
+        own = model.config.vector_settings() | {"max_seq_length": self.max_seq_length, "prompt": self.prompt(role)}
         settings = (own, model.encoder.config.to_json_string())
         return model_fingerprint(settings, self.tokenizer, model.vector_weights(), model.device)
 
-    def _prompt(self, role: Role) -> str:
+    def prompt(self, role: Role) -> str:
+        """What is put before each text in this `role`."""
         return prompt_for(role, self._embedder.get("prompts", {}), self._embedder.get("default_prompt_name"))
 
 

@@ -71,6 +71,9 @@ class EncoderBackend(Protocol):
     def embed(self, texts: Sequence[str], role: Role, bar: tqdm) -> Embedded:
         """The vectors of one or more texts in this `role`. Each text that is done is counted on `bar`."""
 
+    def prompt(self, role: Role) -> str:
+        """What is put before each text in this `role`."""
+
     def fingerprint(self, role: Role) -> str:
         """A hash of all that decides the vectors in this `role`."""
 

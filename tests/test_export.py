@@ -185,3 +185,14 @@ def test_true_and_false_stay_true_and_false(tiny):
         (row,) = Classifier("out", threshold=threshold).predict(TEXT_PAIRS[:1])
         assert row["prediction"] is expected
     assert pipeline("text-classification", "out")("my order")[0]["label"] == "True"
+
+
+def test_added_special_tokens_are_saved_as_transformers_4_and_5_read_them(tiny):
+    model, tokenizer = TsdaeModel.from_encoder(tiny()), load_tokenizer(tiny())
+    tokenizer.add_special_tokens({"extra_special_tokens": ["[TITLE]"]})
+    model.resize_token_embeddings(len(tokenizer))
+    exported(model, tokenizer)
+    config = json.loads(Path("out/tokenizer_config.json").read_text())
+    assert config["tokenizer_class"] == "PreTrainedTokenizerFast" and "extra_special_tokens" not in config
+    again = load_tokenizer("out")
+    assert "[TITLE]" in again.all_special_tokens and again("[TITLE] my") == tokenizer("[TITLE] my")

@@ -169,6 +169,8 @@ def test_no_local_path_and_no_file_of_the_users_is_uploaded(hub, encoder_folder,
         path = Path("model", name)
         path.write_text(json.dumps(json.loads(path.read_text()) | note))
     Path("model/vocab.txt").write_text("the words of project-x")
+    Path("model/config_sentence_transformers.json").write_text('{"truncate_dim": 8}')
     push("model", "me/model", token=TOKEN)
+    assert "config_sentence_transformers.json" in hub.files["me/model"]  # the user's too, but a part of the model
     assert not any(b"project-x" in content for content in hub.files["me/model"].values())
     assert json.loads(hub.files["me/model"]["config.json"])["hidden_size"] == 32

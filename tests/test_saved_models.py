@@ -151,3 +151,15 @@ def test_offline_a_list_of_modules_that_is_not_cached_is_not_taken_for_none(mode
     assert Encoder(cached(model, "someone/bare", ["modules.json"]), cache_dir="cache").dim == 32
     pretrained = TsdaeModel.from_encoder(cached(tiny(), "someone/pretrained"), cache_dir="cache")
     assert pretrained.config.base_model == "someone/pretrained"
+
+
+def test_offline_other_settings_that_are_not_cached_are_not_taken_for_none(model, classifier_folder):
+    (model / TRANSFORMER).unlink()
+    with pytest.raises(InputError, match=f"whether someone/encoder has a {TRANSFORMER}"):
+        Encoder(cached(model, "someone/encoder"), cache_dir="cache")
+    shutil.copytree(
+        classifier_folder, "cross", ignore=shutil.ignore_patterns("hf_pairs.*")
+    )  # as CrossEncoder caches it
+    with pytest.raises(InputError, match=r"whether someone/classifier has a hf_pairs\.json"):
+        Classifier(cached("cross", "someone/classifier"), cache_dir="cache")
+    assert Classifier(cached("cross", "someone/tuned", ["hf_pairs.json"]), cache_dir="cache").classes == [0, 1]

@@ -115,9 +115,10 @@ def test_the_users_other_files_stay():
     theirs = {"vocab.txt": "mine", "notes.md": "mine", "2_Dense/notes.txt": "mine", "checkpoint-1/config.json": "mine"}
     save(OLD)
     write(OUT, theirs)
+    (OUT / "3_Normalize").mkdir()
     check_replaceable(OUT)
     save(NEW)
-    assert visible() == NEW | theirs
+    assert visible() == NEW | theirs and not (OUT / "3_Normalize").exists()
 
 
 @pytest.mark.parametrize("before", [{}, OLD])

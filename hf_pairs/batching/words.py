@@ -11,6 +11,7 @@ import regex
 from transformers import PreTrainedTokenizerBase
 
 from hf_pairs.batching.packing import token_places, unflatten
+from hf_pairs.batching.tokenizing import clip
 
 if TYPE_CHECKING:
     from nltk.tokenize import NLTKWordTokenizer, PunktSentenceTokenizer
@@ -58,7 +59,7 @@ def tokenize_words(
         treebank: Whether words are those of nltk's Treebank rules instead.
         prompt: A text to put before each one, out of the noise's reach.
     """
-    texts = [prompt + text for text in texts]
+    texts = [clip(tokenizer, prompt + text, max_length) for text in texts]
     batch = tokenizer(texts, truncation=True, max_length=max_length, return_attention_mask=False)
     lengths = np.array([len(ids) for ids in batch["input_ids"]])
     owners, _ = token_places(lengths)

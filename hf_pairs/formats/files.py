@@ -77,15 +77,19 @@ class ModelFiles:
         except (OSError, ValueError) as error:
             raise InputError(f"Can't load the model {self.name}: its {file} can't be read. {error}") from error
 
-    def is_in_doubt(self, file: str) -> bool:
-        """Whether the Hub is out of reach, and its cache doesn't say if the model has this file."""
+    def check_absent(self, file: str) -> None:
+        """For a file that wasn't found: raise an `InputError` if the Hub is out of reach, so that it may yet exist."""
         if self.is_folder or self._cached(file) is not None:
-            return False
+            return
         try:
             self._download(file)
-        except EntryNotFoundError as error:
-            return isinstance(error, LocalEntryNotFoundError)
-        return False
+        except LocalEntryNotFoundError as error:
+            raise InputError(
+                f"The Hub is out of reach, and its cache doesn't say whether {self.name} has a {file}, "
+                "which would change its results. Run once with a connection, or name the model's folder."
+            ) from error
+        except EntryNotFoundError:
+            return
 
     def is_downloaded(self) -> bool:
         """Whether the name is the Hub id of a model in the cache."""

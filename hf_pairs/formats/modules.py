@@ -229,7 +229,10 @@ def _read_module(files: ModelFiles, class_name: str, path: str) -> Module:
     folder = f"{path}/" if path else ""
     if kind == "Transformer":
         configs = (files.read_json(folder + name) for name in (TRANSFORMER_CONFIG, *OLD_TRANSFORMER_CONFIGS))
-        return Module(kind, path, next(filter(None, configs), {}))
+        settings: Json = next(filter(None, configs), {})
+        if not settings:
+            files.check_absent(folder + TRANSFORMER_CONFIG)
+        return Module(kind, path, settings)
     if kind in _NEED_A_CONFIG:
         files.require(f"{folder}config.json")
     config = files.read_json(f"{folder}config.json") if path else None

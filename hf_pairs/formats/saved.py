@@ -7,11 +7,12 @@ from typing import Any, Self
 
 from hf_pairs.errors import InputError
 from hf_pairs.formats.files import Json, ModelFiles, ModelName, Options
-from hf_pairs.formats.modules import MODULE_LIST, TRANSFORMER_CONFIG, ModuleStack
+from hf_pairs.formats.modules import MODULE_LIST, ModuleStack
 
 FORMAT_VERSION = 1
 EXPORT_CONFIG = "hf_pairs.json"
 EXPORT_WEIGHTS = "hf_pairs.safetensors"
+EXPORT_MARK = "exported_by_hf_pairs"  # in config.json, where it outlives further training by other tools
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 
@@ -117,7 +118,9 @@ class SavedModel:
             )
 
     def _check_complete(self) -> None:
-        """Without its list of modules, a sentence encoder would load as a bare one, and give other vectors."""
+        """Without its list of modules or our config, a model would still load, and give other results."""
+        if self.layout is Layout.STOCK and EXPORT_MARK in self.config:
+            self.files.check_absent(EXPORT_CONFIG)
         if self.stack or self.layout is Layout.CHECKPOINT:
             return
         if not self.config:
@@ -125,13 +128,11 @@ class SavedModel:
                 f"Can't load the model {self.name}: expected a finished model's folder or Hub id, with a config.json. "
                 "Without a connection, a Hub model must be in the cache."
             )
-        if self.own_type == "tsdae" or (self.files.is_folder and self.files.find(TRANSFORMER_CONFIG)):
+        has_pooling = self.files.is_folder and self.files.find("1_Pooling/config.json")
+        if has_pooling or self.own_type == "tsdae":
             self.files.require(MODULE_LIST)
-        if self._may_have_modules() and self.files.is_in_doubt(MODULE_LIST):
-            raise InputError(
-                f"The Hub is out of reach, and its cache doesn't say whether {self.name} has a {MODULE_LIST}, "
-                "which would change its vectors. Run once with a connection, or name the model's folder."
-            )
+        if self._may_have_modules():
+            self.files.check_absent(MODULE_LIST)
 
     def _may_have_modules(self) -> bool:
         """sentence-transformers saves a bare encoder. Some models of its own makers name a head all the same."""

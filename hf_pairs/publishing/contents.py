@@ -51,8 +51,10 @@ def _root_files(saved: SavedModel) -> list[str]:
         # The cards that sentence-transformers writes quote training sentences.
         return [name for name in ROOT_FILES if name != CARD]
     folder = Path(saved.name)
-    written = read_manifest(folder) or our_files(folder)  # with any edits; a vocab.txt beside them is the user's
-    return [name for name in ROOT_FILES if name in written]
+    written = read_manifest(folder) or our_files(folder)
+    # Our models load without these, so one that we didn't write is the user's own file.
+    optional = {CARD, *_VOCABULARIES, *_SENTENCEPIECE}
+    return [name for name in ROOT_FILES if name in written or name not in optional]
 
 
 def _module_files(saved: SavedModel) -> Iterator[str]:

@@ -10,7 +10,7 @@ from hf_pairs.data.writing import write_json
 from hf_pairs.formats.files import Json
 from hf_pairs.formats.modules import IDENTITY, SIGMOID, TANH
 from hf_pairs.formats.privacy import without_paths
-from hf_pairs.formats.saved import EXPORT_CONFIG, EXPORT_WEIGHTS
+from hf_pairs.formats.saved import EXPORT_CONFIG, EXPORT_MARK, EXPORT_WEIGHTS
 from hf_pairs.formats.writing import (
     NewModule,
     Weights,
@@ -55,7 +55,7 @@ def export(model: SentenceEncoderModel | PairClassifier, tokenizer: PreTrainedTo
 def _save_stock(model: PackedModel, folder: Path, weights: Weights, settings: Json) -> None:
     with quietly():
         model.encoder.save_pretrained(folder, state_dict=weights, save_original_format=False)
-    write_config(folder, settings)
+    write_config(folder, settings | {EXPORT_MARK: True})
 
 
 def _export_encoder(model: SentenceEncoderModel, folder: Path, max_seq_length: int) -> None:

@@ -53,6 +53,7 @@ def staging(folder: Path, extra_names: Sequence[str] = ()) -> Iterator[Path]:
         for name in _in_the_way(folder, names, ours):
             _set_aside(folder / name)
         swap.commit(ours)
+        _remove_unused_modules(folder, swap.new)
     finally:
         swap.end()
 
@@ -116,6 +117,14 @@ def _ours_by_name(folder: Path, extra_names: Sequence[str]) -> set[str]:
 def _module_files(folder: Path) -> list[str]:
     modules = [path.name for kind in _MODULE_KINDS for path in folder.glob(f"[0-9]_{kind}")]
     return [f"{module}/{name}" for module in modules for name in ("config.json", "model.safetensors")]
+
+
+def _remove_unused_modules(folder: Path, new: Path) -> None:
+    """A module without settings is an empty folder, which no list of files covers."""
+    for module in folder.glob("[0-9]_Normalize"):
+        if not (new / module.name).exists():
+            with suppress(OSError):  # the user has files in it
+                module.rmdir()
 
 
 def _in_the_way(folder: Path, new_names: Sequence[str], ours: set[str]) -> list[str]:

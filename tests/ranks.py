@@ -3,11 +3,13 @@
 import os
 import sys
 from pathlib import Path
+from unittest import mock
 
 import torch
 from tiny import PAIRS, TEXTS
 
 from hf_pairs import PairArguments, PairClassifier, PairTrainer, TsdaeArguments, TsdaeModel, TsdaeTrainer
+from hf_pairs.errors import RunError
 
 RUNS = {
     "default": {"anchor": 1},
@@ -18,11 +20,11 @@ RUNS = {
 }
 
 
-def train(name, model, folder, resume=None):
+def train(name, model, folder, resume=None, **more):
     """51 examples, so that the last batch of an epoch is short and doesn't divide among the processes."""
     flags = {"per_device_train_batch_size": 8 // int(os.environ.get("WORLD_SIZE", 1)), "num_train_epochs": 2}
     flags |= {"dropout": 0, "optim": "sgd", "learning_rate": 0.05, "per_device_eval_batch_size": 8, "save_steps": 9}
-    flags |= {"output_dir": f"{folder}/{name}", **RUNS[name]}
+    flags |= {"output_dir": f"{folder}/{name}", **RUNS[name], **more}
     torch.manual_seed(0)
     if name == "pairs":
         trainer = PairTrainer(
@@ -38,7 +40,19 @@ def train(name, model, folder, resume=None):
     return trainer.model.state_dict(), trainer.results
 
 
+def train_unjoined(model):
+    """As Accelerate would leave a model that was evaluated first."""
+    with mock.patch("hf_pairs.training.trainer.undo_evaluation_wrapping"):
+        try:
+            train("fast", model, "unjoined")
+        except RunError as error:
+            return str(error)
+    return None
+
+
 if __name__ == "__main__":
     results = {name: train(name, sys.argv[1], "two") for name in RUNS}
     results["resumed"] = train("default", sys.argv[1], "resumed", "two/default/checkpoint-9")
+    results["compiled"] = train("fast", sys.argv[1], "compiled", torch_compile_backend="eager")
+    results["unjoined"] = train_unjoined(sys.argv[1])
     torch.save(results, Path(f"rank-{os.environ['RANK']}.pt"))

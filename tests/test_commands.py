@@ -139,7 +139,7 @@ def test_a_failed_prediction_leaves_no_partial_file(cli, classifier_folder, file
         ("predict --input *.csv --output a.csv", "both --output and an input"),
         ("search --corpus a.csv --query_file b.csv --output b.csv", "both --output and an input"),
         ("duplicates --input a.csv --output c.csv --groups c.csv", "both --groups and --output"),
-        ("duplicates --input a.csv --groups c.xlsx", "rows go to a .jsonl, .csv or .tsv file"),
+        ("duplicates --input a.csv --groups c.xls", "rows go to a .jsonl"),
         ("duplicates --input a.csv --output b.csv/c.csv", "b.csv is not a folder"),
         ("duplicates --input a.csv --to_label 0", "a whole number of 1 or more"),
         ("evaluate --input a.csv --output .", "is a folder"),

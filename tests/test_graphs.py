@@ -1,11 +1,12 @@
-"""The replayed step. Without CUDA its shapes, buffers and accumulation are tested, but no graph is captured."""
+"""Training on a GPU: its precision and the replayed step, whose bookkeeping is also tested on a CPU."""
+
+from pathlib import Path
 
 import pytest
 import torch
-from tiny import PAIRS, TEXTS, assert_same, gradients
+from tiny import PAIRS, TEXTS, assert_same
 
 from hf_pairs import (
-    DataCollatorForDenoising,
     PairArguments,
     PairClassifier,
     PairTrainer,
@@ -13,7 +14,6 @@ from hf_pairs import (
     TsdaeModel,
     TsdaeTrainer,
 )
-from hf_pairs.models.base import load_tokenizer
 from hf_pairs.training import graphs
 
 GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -60,8 +60,47 @@ def test_a_shape_without_a_graph_runs_eagerly(monkeypatch):
     assert layer.weight.grad == sum(sizes) and len(step.graphs) == 1
 
 
-def test_compiled_layers_still_attend_to_the_vector(tiny):
-    model, batch = TsdaeModel.from_encoder(tiny()).eval(), DataCollatorForDenoising(load_tokenizer(tiny()))(TEXTS[:8])
-    expected = gradients(model, model(**batch).loss)
-    graphs.compile_layers(model.encoder, backend="aot_eager")
-    assert_same(gradients(model, model(**batch).loss), expected)
+def precision(flags):
+    return TsdaeArguments(output_dir="out", **flags).mixed_precision
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [({"bf16": False}, "no"), ({"fp16": False}, "no"), ({"fp16": True}, "fp16"), ({"use_cpu": True}, "no")],
+)
+def test_a_precision_that_is_given_wins(gpu, flags, expected):
+    assert gpu.call(precision, flags) == expected
+
+
+def test_the_default_precision_follows_the_card(gpu, old_gpu):
+    assert old_gpu.call(precision, {}) == "fp16"
+    assert gpu.call(precision, {}) == ("bf16" if gpu.bf16 else "fp16")
+
+
+@pytest.mark.parametrize(("before", "after"), [("true", "false"), ("false", "true")])
+def test_a_run_resumes_under_another_precision(gpu_cli, tiny, files, before, after):
+    flags = ["pair-cls", "--model_name_or_path", tiny(), "--train_file", files / "pairs.jsonl", "--max_steps", 3]
+    unbroken = gpu_cli(*flags, "--save_steps", 2, "--output_dir", "first", "--fp16", before).json
+    assert Path("first/checkpoint-2/scaler.pt").exists() == (before == "true")
+    resumed = gpu_cli(*flags, "--resume_from_checkpoint", "first/checkpoint-2", "--fp16", after).json
+    assert resumed["eval_loss"] == pytest.approx(unbroken["eval_loss"], abs=0.01)
+
+
+def captured_graphs(folder, flags):
+    args = PairArguments(output_dir="out", max_steps=8, per_device_train_batch_size=4, **flags)
+    trainer = PairTrainer(PairClassifier.from_encoder(folder), args, PAIRS[:4], PAIRS[4:8])
+    trainer.train()
+    return len(trainer.replayed_step.graphs) if trainer.replayed_step else 0
+
+
+@pytest.mark.parametrize(
+    ("model_type", "flags", "is_captured"),
+    [
+        ("bert", {"fast_gpu": True}, True),
+        ("bert", {}, False),
+        ("bert", {"fast_gpu": True, "gradient_checkpointing": True}, False),
+        ("deberta-v2", {"fast_gpu": True}, False),
+    ],
+)
+def test_steps_are_captured_only_when_asked_and_possible(gpu, tiny, model_type, flags, is_captured):
+    assert bool(gpu.call(captured_graphs, tiny(model_type), flags)) == is_captured

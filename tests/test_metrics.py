@@ -1,12 +1,18 @@
+import io
+import time
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import special, stats
+from scipy import optimize, special, stats
 from sklearn import calibration, metrics
 
 from hf_pairs import InputError
-from hf_pairs.metrics.decisions import ThresholdRule, fit_calibration
+from hf_pairs.metrics import retrieval
+from hf_pairs.metrics.calibration import _loss_and_gradient, fit_calibration
+from hf_pairs.metrics.decisions import ThresholdRule
 from hf_pairs.metrics.retrieval import reranking_scores, same_label_map
 from hf_pairs.metrics.scores import pair_scores
 
@@ -54,9 +60,10 @@ def test_scores_for_more_classes_and_for_regression():
     assert pair_scores(first, second, 0, 0.5, interval=False) == pytest.approx(expected)
 
 
-def test_same_label_map_equals_scikit_learns():
+@pytest.mark.parametrize("decimals", [0, 9])  # whole numbers tie
+def test_same_label_map_equals_scikit_learns(decimals):
     generator = np.random.default_rng(0)
-    vectors, labels = generator.normal(size=(40, 5)), generator.integers(4, size=40)
+    vectors, labels = generator.normal(size=(40, 5)).round(decimals), generator.integers(4, size=40)
     others = [np.arange(40) != row for row in range(40)]
     expected = [
         metrics.average_precision_score(labels[o] == labels[i], vectors[o] @ vectors[i]) for i, o in enumerate(others)
@@ -106,5 +113,39 @@ def test_each_threshold_rule_finds_its_best(seed):
 
 @pytest.mark.parametrize("text", ["1.5", "best", "precision", "recall:2", "f1:0.5", "nan"])
 def test_a_bad_threshold_is_refused(text):
-    with pytest.raises(InputError, match="--threshold"):
+    with pytest.raises(InputError, match="`threshold`"):
         ThresholdRule.parse(text)
+
+
+@pytest.mark.parametrize("outputs", [1, 4])
+def test_the_calibrations_gradient_is_that_of_its_loss(outputs):
+    generator = np.random.default_rng(0)
+    data = (generator.normal(size=(60, outputs)), generator.integers(max(2, outputs), size=60), True)
+    point = generator.normal(size=1 + outputs)
+    numeric = optimize.approx_fprime(point, lambda at: _loss_and_gradient(at, *data)[0])
+    assert _loss_and_gradient(point, *data)[1] == pytest.approx(numeric, abs=1e-5)
+
+
+def test_600_classes_calibrate_in_seconds():
+    generator = np.random.default_rng(0)
+    logits = generator.normal(0, 3, (1200, 600))
+    truth = (logits + generator.gumbel(size=logits.shape)).argmax(1)
+    start = time.process_time()
+    assert fit_calibration(2 * logits, truth).scale == pytest.approx(0.5, abs=0.03)
+    assert time.process_time() - start < 10
+
+
+def test_the_map_of_15000_texts_takes_seconds():
+    labels = np.arange(15_000) % 50
+    start = time.process_time()
+    assert same_label_map(np.eye(50, dtype=np.float32)[labels], labels).min() == 1
+    assert time.process_time() - start < 10
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_the_map_shows_progress_on_a_terminal(monkeypatch, is_terminal):
+    stderr, bar = io.StringIO(), partial(retrieval.tqdm)
+    stderr.isatty = lambda: is_terminal
+    monkeypatch.setattr(retrieval, "tqdm", lambda rows, **options: bar(rows, **options | {"delay": 0, "file": stderr}))
+    precisions = same_label_map(np.eye(3), np.array([0, 0, 1]), progress=True)
+    assert ("queries" in stderr.getvalue()) == is_terminal and np.isnan(precisions[2])

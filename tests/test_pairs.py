@@ -169,7 +169,8 @@ def test_a_symmetric_model_trains_on_both_orders_and_scores_them_alike(tiny):
     together = classifier.scores(TEXT_PAIRS + swapped)
     assert np.array_equal(together[:100], together[100:])
     both = classifier.logits(TEXT_PAIRS)
-    classifier.config.symmetric = False
+    trainer.model.config.symmetric = False
+    classifier = Classifier(trainer.model, trainer.processing_class)
     assert_same(both, (classifier.logits(TEXT_PAIRS) + classifier.logits(swapped)) / 2)
 
 

@@ -5,9 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import accelerate
 import pytest
 import ranks
 import torch
+from packaging.version import Version
 from tiny import TEXTS, assert_same
 
 from hf_pairs import InputError, TsdaeArguments, TsdaeModel, TsdaeTrainer
@@ -32,6 +34,10 @@ def test_two_processes_at_batch_4_equal_one_at_batch_8(tiny):
         assert results["eval_loss"] == pytest.approx(alone["eval_loss"], abs=1e-4)
     assert results["test_samples"] == len(Path("two/pairs/predictions.jsonl").read_text().splitlines()) == 101
     assert_same(first["resumed"][0], first["default"][0], 1e-6)
+    assert_same(first["compiled"][0], second["compiled"][0], 0)
+    assert_same(first["compiled"][0], first["fast"][0], 2e-5)
+    if Version(accelerate.__version__) >= Version("1.16"):  # older ones join the processes unaided
+        assert "different gradients" in first["unjoined"] and first["unjoined"] == second["unjoined"]
     assert not Path("two/written-by-another-rank").exists()
 
 
@@ -68,9 +74,10 @@ def test_processes_that_would_each_train_alone_are_refused(monkeypatch):
         TsdaeArguments(output_dir="out")
 
 
-def test_several_gpus_in_one_process_are_not_handed_to_data_parallel(tiny, caplog):
+def test_several_gpus_in_one_process_are_not_handed_to_data_parallel(tiny, caplog, monkeypatch):
     args = TsdaeArguments(output_dir="out", per_device_train_batch_size=4)
     args._n_gpu = 2
+    monkeypatch.setattr(TsdaeArguments, "of", lambda same: same)
     trainer = TsdaeTrainer(TsdaeModel.from_encoder(tiny()), args, TEXTS)
     assert (trainer.args.n_gpu, trainer.args.train_batch_size) == (1, 4)
     assert "accelerate launch --multi_gpu --num_processes 2" in caplog.text

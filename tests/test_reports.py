@@ -2,16 +2,24 @@ import csv
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from hf_pairs.reports.plots import _pair_figures
+from hf_pairs.reports.run import PairEvidence
 
 
 @pytest.mark.parametrize(("threshold", "point"), [(0.21, [[0.5, 1.0]]), (0.89, [[0.0, 0.5]]), (0.95, [])])
 def test_the_report_marks_the_point_that_the_threshold_gives(threshold, point):
-    scored = {"predictions": [0.9, 0.88, 0.87, 0.2, 0.19, 0.88], "targets": [1, 0, 1, 0, 0, 0]}
-    run = {"scored": scored, "settings": {"classes": [0, 1]}, "results": {"threshold": threshold}}
-    assert dict(_pair_figures(run))["ROC curve"].lines[1].get_xydata().tolist() == point
+    predictions, targets = np.array([0.9, 0.88, 0.87, 0.2, 0.19, 0.88]), np.array([1, 0, 1, 0, 0, 0])
+    evidence = PairEvidence("test", [0, 1], threshold, predictions, targets, [])
+    assert dict(_pair_figures(evidence))["ROC curve"].lines[1].get_xydata().tolist() == point
+
+
+def test_the_confusion_matrix_has_true_classes_as_rows():
+    evidence = PairEvidence("test", ["a", "b", "c"], 0.5, np.eye(3)[[1, 1, 0]], np.array([0.0, 0.0, 0.0]), [])
+    axes = dict(_pair_figures(evidence))["Confusion matrix"]
+    assert axes.images[0].get_array().tolist() == [[1, 2, 0], [0, 0, 0], [0, 0, 0]] and axes.get_ylabel() == "true"
 
 
 def test_texts_stay_text(cli, tiny, classifier_folder):
@@ -26,7 +34,7 @@ def test_texts_stay_text(cli, tiny, classifier_folder):
     cli("predict", "--model", classifier_folder, "--input", "a.jsonl", "--output", "a.csv")
     cells = [row[1] for row in csv.reader(Path("a.csv").read_text("utf-8-sig").splitlines())]
     assert cells[1:4] == [risky[0], "'=SUM(A1)", "'@cmd"]
-    for verb, plots, own in (("tsdae", 2, []), ("pair-cls", 6, ["--test_file", "a.jsonl"])):
+    for verb, plots, own in (("tsdae", 2, []), ("pair-cls", 6, ["--test_file", "a.jsonl", "--positive_label", "$^"])):
         cli(
             verb,
             "--model_name_or_path",

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from tiny import assert_same
 
 from hf_pairs.cli import main
-from hf_pairs.training.folders import checkpoints, is_whole
+from hf_pairs.training.checkpoints import checkpoints, is_whole
 
 # Forked from a server that has imported everything, so that a restart takes a moment.
 PROCESSES = multiprocessing.get_context("forkserver")
@@ -21,6 +21,7 @@ PROCESSES.set_forkserver_preload(["hf_pairs.training.tsdae.trainer", "hf_pairs.t
 
 def run_logged(argv, folder):
     os.chdir(folder)
+    os.setsid()  # a process group of its own, as a terminal or a scheduler gives it
     with open("log.txt", "w") as log:
         os.dup2(log.fileno(), 2)
         sys.exit(main(argv))
@@ -88,6 +89,20 @@ def test_a_signal_saves_and_prints_the_command_that_resumes(command, cli, number
     assert "data was" in cli(*resume, "--train_file", "other.*").err
     assert cli(*resume).status == cli(*command, "--output_dir", "unbroken").status == 0
     assert_same(weights("out"), weights("unbroken"), 0)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_the_process_group_saves_with_loader_workers_too(command, number):
+    workers = ["--dataloader_num_workers", 2, "--dataloader_persistent_workers", "--eval_steps", 1000]
+    workers += ["--dataloader_multiprocessing_context", "fork"]
+    process = start(*command, *workers, "--max_steps", 1000, "--output_dir", "out", "--save_steps", 5)
+    wait_for_checkpoint_after(0, process)
+    os.killpg(process.pid, number)
+    process.join(60)
+    log = Path("log.txt").read_text()
+    assert process.exitcode == 130, log
+    step = log.partition("Stopped at step ")[2].partition(",")[0]
+    assert is_whole(Path(f"out/checkpoint-{step}"))
 
 
 def test_resuming_after_the_last_step_takes_no_further_one(command, cli):

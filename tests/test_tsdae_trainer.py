@@ -7,11 +7,10 @@ import torch
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 from tiny import TEXTS, assert_same
-from transformers import TrainingArguments
 
 from hf_pairs import DataCollatorForDenoising, Encoder, TsdaeArguments, TsdaeModel, TsdaeTrainer
-from hf_pairs.training.recipes import epochs_for
-from hf_pairs.training.tsdae import corpus, sentences
+from hf_pairs.training.tsdae import corpus, sentences, targets
+from hf_pairs.training.tsdae.recipes import epochs_for
 
 
 def trainer_for(folder, texts=TEXTS, similarity=None, **flags):
@@ -59,11 +58,6 @@ def test_the_fast_recipe_has_no_decoder(tiny):
     assert bias[tokenizer.vocab["my"]].exp().item() == pytest.approx(count, abs=0.1)
 
 
-def test_stock_arguments_are_taken(tiny):
-    trainer = TsdaeTrainer(TsdaeModel.from_encoder(tiny()), TrainingArguments("out", learning_rate=0.25), TEXTS)
-    assert (trainer.args.output_dir, trainer.args.learning_rate, trainer.args.train_batch_size) == ("out", 0.25, 64)
-
-
 def test_training_length_follows_the_corpus():
     assert epochs_for(100) == 10 and epochs_for(3000) > 3 and epochs_for(3_000_000) < 1
     seen = [size * epochs_for(size) for size in 10 ** np.arange(2, 9)]
@@ -100,8 +94,8 @@ def test_the_validation_loss_repeats_at_any_batch_size(tiny):
 def test_duplicates_truncation_and_unknown_tokens_are_counted(tiny, caplog):
     texts = [*TEXTS, *TEXTS[:7], "", *(f"{'ж ' * 90}{n}" for n in range(60))]
     trainer = trainer_for(tiny(), texts, max_seq_length=60)
-    held = trainer.held_out.as_list()
-    assert not set(held) & set(trainer.corpus.as_list()) and len(held) + trainer.results["train_samples"] == 300
+    held = trainer.splits.validation.as_list()
+    assert not set(held) & set(trainer.splits.train.as_list()) and len(held) + trainer.results["train_samples"] == 300
     assert (trainer.results["duplicate_texts"], trainer.results["empty_texts"]) == (7, 1)
     assert trainer.results["truncated_texts"] == 60 - sum("ж" in text for text in held)
     assert "tokens are unknown" in caplog.text
@@ -114,9 +108,9 @@ def test_tokens_are_cached(tiny, monkeypatch):
 
 
 def test_neighbours_are_found_in_bounded_blocks(tiny, monkeypatch):
-    sizes, find = [], sentences.bag_targets
+    sizes, find = [], targets.bag_targets
     monkeypatch.setattr(sentences, "BLOCK", 100)
-    monkeypatch.setattr(sentences, "bag_targets", lambda ids, *rest: sizes.append(len(ids)) or find(ids, *rest))
+    monkeypatch.setattr(targets, "bag_targets", lambda ids, *rest: sizes.append(len(ids)) or find(ids, *rest))
     trainer_for(tiny(), neighbours=0.123).get_train_dataloader()
     assert sizes == [76, 76, 76]
 
@@ -172,7 +166,8 @@ def test_the_starting_weights_are_kept_if_training_does_not_help(tiny, caplog):
 
 def test_streaming_reads_every_block_and_stores_none(tiny, monkeypatch):
     monkeypatch.setattr(corpus, "BLOCK", 100)
-    monkeypatch.setattr(corpus, "_cache", None)
+    for module in (corpus, sentences):
+        monkeypatch.setattr(module, "cached_block", None)
     trainer = trained(tiny(), streaming=True, max_steps=9, anchor=1, learning_rate=3e-3)
     first_pass = [example for example, _ in zip(trainer.training_examples(), range(236), strict=False)]
     assert len({tuple(example["input_ids"]) for example in first_pass[:-1]}) == 235 and first_pass[-1]["epoch"] == 1

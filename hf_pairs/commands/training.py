@@ -1,4 +1,4 @@
-"""What the two training commands share: their flags, their data, and how they end."""
+"""What the two training commands share: their flags, their starting model, and how they end."""
 
 import argparse
 import json
@@ -7,110 +7,130 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
+
+import datasets
+import yaml
+from transformers import HfArgumentParser, PreTrainedTokenizerBase, set_seed
+from transformers.hf_argparser import string_to_bool
+from transformers.utils import logging as transformers_logging
 
 from hf_pairs.commands.parsers import Parser
+from hf_pairs.data.writing import to_json
 from hf_pairs.errors import InputError, Interrupted
+from hf_pairs.models.base import PackedModel, load_tokenizer
+from hf_pairs.publishing.access import resolve_repository
+from hf_pairs.training import folders
+from hf_pairs.training.arguments import Arguments
+from hf_pairs.training.checkpoints import checkpoint_to_resume
+from hf_pairs.training.trainer import PackedTrainer
 
+Args = TypeVar("Args", bound=Arguments)
+Model = TypeVar("Model", bound=PackedModel)
 
-def parse_arguments(arguments: Any, argv: Sequence[str]) -> Any:
-    """The arguments, once they and the output folder are known to be usable."""
-    from transformers import HfArgumentParser
-    from transformers.hf_argparser import string_to_bool
-
-    from hf_pairs.commands.inputs import quiet_libraries
-    from hf_pairs.publishing.hub import resolve_repository
-    from hf_pairs.training.folders import check_output_dir
-
-    quiet_libraries()
-    if argv and argv[0].lower().endswith((".json", ".yaml", ".yml")) and not argv[0].startswith("-"):
-        argv = [*_flags_in(Path(argv[0])), *argv[1:]]
-    parser = Parser(f"hf-pairs {arguments.VERB}", parents=[HfArgumentParser(arguments, add_help=False)])
-    for action in parser._actions:
-        if action.type is string_to_bool:  # one whose default is None would otherwise demand a value
-            action.nargs, action.const = "?", True
-    args = arguments(**vars(parser.parse(argv)))
-    check_output_dir(args, resuming=bool(args.resume_from_checkpoint))
-    if args.push_to_hub:
-        args.hub_model_id = resolve_repository(args.repository, args.hub_token, args.hub_private_repo)
-    return args
-
-
-def open_splits(args: Any, streaming: bool = False) -> dict[str, Any]:
-    """The `train`, `validation` and `test` tables that the flags name."""
-    from hf_pairs.data.reading import pick_split, read_files, read_splits
-
-    splits: dict[str, Any] = {}
-    if args.dataset_name:
-        found = read_splits(args.dataset_name, args.dataset_config_name, streaming)
-        splits["train"] = pick_split(found, args.dataset_name)
-        for split, names in (("validation", ("validation", "valid", "dev")), ("test", ("test",))):
-            splits[split] = next((table for name, table in found.items() if name.startswith(names)), None)
-    for split in ("train", "validation", "test"):
-        files = getattr(args, f"{split}_file")
-        splits[split] = (
-            read_files(files, [*(args.text_columns or ()), args.label_column]) if files else splits.get(split)
-        )
-    if splits["train"] is None and (args.validation_file or args.test_file or args.dataset_config_name):
-        raise InputError("There is no training data. Add --train_file or --dataset_name.")
-    return splits
-
-
-def load_start(model_class: Any, args: Any, default: str, **settings: Any) -> tuple[Any, Any]:
-    """The model and its tokenizer: from the checkpoint when resuming, so that the base model needn't be there."""
-    from transformers import set_seed
-
-    from hf_pairs.models.base import load_tokenizer
-    from hf_pairs.training.folders import checkpoint_to_resume
-
-    set_seed(args.seed)
-    options = {"trust_remote_code": args.trust_remote_code}
-    checkpoint = checkpoint_to_resume(args, args.resume_from_checkpoint)
-    if checkpoint and not args.trust_remote_code:  # a model's own code is only in the base model
-        return model_class.from_pretrained(checkpoint), load_tokenizer(checkpoint)
-    name = args.model_name_or_path or default
-    return model_class.from_encoder(name, **settings, **options), load_tokenizer(name, **options)
+_CONFIG_ENDINGS = (".json", ".yaml", ".yml")
 
 
 @contextmanager
-def finishing(trainer: Any, argv: Sequence[str]) -> Iterator[None]:
-    """Around the training: afterwards save the model and print the results, or if it is stopped, how to resume."""
-    from hf_pairs.data.writing import to_json
+def started(arguments: type[Args], argv: Sequence[str]) -> Iterator[Args]:
+    """Parse `argv` as `arguments`, check what can be checked without a model, and hold the output folder."""
+    if not sys.stderr.isatty():
+        datasets.disable_progress_bars()
+        transformers_logging.disable_progress_bar()
+    args = _parse(arguments, argv)
+    with folders.claimed(Path(str(args.output_dir)), args.should_save):
+        folders.check_output_dir(args, resuming=bool(args.resume_from_checkpoint))
+        if args.push_to_hub:
+            args.hub_model_id = resolve_repository(args.repository, args.hub_token, args.hub_private_repo)
+        yield args
 
-    args = trainer.args
+
+def names_data(args: Arguments) -> bool:
+    """Return whether `args` say anything of data. A run that names none trains on the built-in sample."""
+    files = (args.train_file, args.validation_file, args.test_file)
+    return bool(any(files) or args.dataset_name or args.dataset_config_name)
+
+
+def load_start(
+    model_class: type[Model], args: Arguments, default: str, **settings: object
+) -> tuple[Model, PreTrainedTokenizerBase]:
+    """Load the model and its tokenizer: from the checkpoint when resuming, so that the base model needn't be there.
+
+    Args:
+        model_class: The kind of model.
+        args: Names the starting model, or the checkpoint.
+        default: The starting model if `args` name none.
+        **settings: For `from_encoder`.
+    """
+    set_seed(args.seed)
+    checkpoint = checkpoint_to_resume(str(args.output_dir), args.resume_from_checkpoint)
+    if checkpoint:
+        args.resume_from_checkpoint = str(checkpoint)
+    if checkpoint and not args.trust_remote_code:  # a model's own code is only in the base model
+        return model_class.from_pretrained(checkpoint), load_tokenizer(checkpoint)
+    name = args.model_name_or_path or default
+    model = model_class.from_encoder(name, **settings, trust_remote_code=args.trust_remote_code)
+    return model, load_tokenizer(name, trust_remote_code=args.trust_remote_code)
+
+
+def train_and_save(trainer: PackedTrainer, argv: Sequence[str]) -> None:
+    """Run `trainer`, export its model and print its results. If it is stopped, say how to resume `argv`."""
     try:
         with redirect_stdout(sys.stderr):
-            yield
+            trainer.train()
             trainer.save_model()
     except Interrupted as stop:
-        raise Interrupted(f"{stop} To resume:\n  {_resume_command(args, argv)}") from None
+        if trainer.guard.stopped:
+            raise Interrupted(f"{stop} To resume:\n  {_resume_command(trainer.args, argv)}") from None
+        raise
     if trainer.is_world_process_zero():
-        print(to_json({"output_dir": args.output_dir} | trainer.results, indent=2))
+        print(to_json({"output_dir": trainer.args.output_dir, **trainer.results}, indent=2))
 
 
-def _resume_command(args: Any, argv: Sequence[str]) -> str:
-    dropped = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for name in ("hub_token", "output_dir", "resume_from_checkpoint"):
-        dropped.add_argument(f"--{name}", f"--{name.replace('_', '-')}")
-    flags = [*dropped.parse_known_args(argv)[1], "--output_dir", args.output_dir, "--resume_from_checkpoint", "last"]
-    several = ["accelerate", "launch", "--multi_gpu", "--num_processes", str(args.world_size), "-m", "hf_pairs"]
-    return shlex.join([*(several if args.world_size > 1 else ["hf-pairs"]), args.VERB, *flags])
+def _parse(arguments: type[Args], argv: Sequence[str]) -> Args:
+    first = argv[0] if argv else ""
+    if first.lower().endswith(_CONFIG_ENDINGS) and not first.startswith("-"):
+        argv = [*_flags_in(Path(first)), *argv[1:]]
+    stock_parser = HfArgumentParser(arguments, add_help=False)
+    parser = Parser(f"hf-pairs {arguments.VERB}", parents=[stock_parser])
+    for action in parser._actions:
+        if action.type is string_to_bool:  # one whose default is None would otherwise demand a value
+            action.nargs = "?"
+            action.const = True
+    return arguments(**vars(parser.parse(argv)))
 
 
 def _flags_in(path: Path) -> Iterator[str]:
     """A config file as flags, so that one parser checks both."""
-    import yaml
-
+    load = json.loads if path.suffix.lower() == ".json" else yaml.safe_load
     try:
-        config = (json.loads if path.suffix.lower() == ".json" else yaml.safe_load)(path.read_bytes())
+        config = load(path.read_bytes())
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise InputError(f"Can't read the config file {path}: {error}") from error
     if not isinstance(config, dict):
         raise InputError(f"{path} should map flag names to values. To train on it as data, put --train_file before it.")
     for name, value in config.items():
-        if value is False and str(name).endswith("_strategy"):  # YAML reads a bare `no` as false
-            value = "no"
-        if isinstance(value, list):
-            yield from (f"--{name}", *map(str, value or ["none"]))
-        elif value is not None:
-            yield f"--{name}={json.dumps(value) if isinstance(value, dict) else value}"
+        if value is not None:
+            yield from _as_flag(str(name), value)
+
+
+def _as_flag(name: str, value: object) -> list[str]:
+    if isinstance(value, list):
+        return [f"--{name}", *map(str, value or ["none"])]
+    if isinstance(value, dict):
+        value = json.dumps(value)
+    elif value is False and name.endswith("_strategy"):  # YAML reads a bare `no` as false
+        value = "no"
+    return [f"--{name}={value}"]
+
+
+def _resume_command(args: Arguments, argv: Sequence[str]) -> str:
+    dropped = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for name in ("hub_token", "output_dir", "resume_from_checkpoint"):
+        dropped.add_argument(f"--{name}", f"--{name.replace('_', '-')}")
+    _, kept = dropped.parse_known_args(argv)
+    program = ["hf-pairs"]
+    if args.world_size > 1:
+        program = ["accelerate", "launch", "--multi_gpu", "--num_processes", str(args.world_size), "-m", "hf_pairs"]
+    resume = ["--output_dir", str(args.output_dir), "--resume_from_checkpoint", "last"]
+    return shlex.join([*program, args.VERB, *kept, *resume])

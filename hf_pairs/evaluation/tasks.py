@@ -19,7 +19,6 @@ from hf_pairs.data.rows import Row
 from hf_pairs.data.table import Table
 from hf_pairs.data.texts import Texts, listed
 from hf_pairs.errors import InputError, setting
-from hf_pairs.evaluation.halves import matching_halves as matching_halves
 from hf_pairs.evaluation.similarity import Model, load_model, relevances, similarities
 from hf_pairs.inference.classifier import Classifier
 from hf_pairs.metrics.retrieval import reranking_scores, same_label_map

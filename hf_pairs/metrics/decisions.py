@@ -1,127 +1,122 @@
-"""From logits to probabilities and decisions: calibration and the threshold."""
+"""From logits to probabilities, and from probabilities to decisions."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
-from hf_pairs.errors import InputError
+from hf_pairs.errors import InputError, setting
 
 logger = logging.getLogger(__name__)
 
-_FOLDS = 5
-_LEAST_PAIRS = 50
+DEFAULT_THRESHOLD = 0.5
+_TIE_BREAK = 1e-9  # the weight of a score that only decides between equals
 
 
 def to_predictions(logits: np.ndarray, regression: bool) -> np.ndarray:
-    """Scores [n], the positive class's probabilities [n], or every class's [n, classes]."""
+    """Return scores [n], the positive class's probabilities [n], or every class's [n, classes].
+
+    Args:
+        logits: [n, outputs].
+        regression: Whether a single output is a score, and not the logit of the positive class.
+    """
     logits = logits.astype(np.float64)
     if logits.shape[1] > 1:
         return special.softmax(logits, axis=1)
     return logits[:, 0] if regression else special.expit(logits[:, 0])
 
 
-def fit_calibration(logits: np.ndarray, targets: np.ndarray, may_shift: bool = True) -> tuple[float, np.ndarray]:
-    """The scale and shift for the logits that make the best probabilities.
+@dataclass(frozen=True)
+class ThresholdCurve:
+    """Every distinct threshold, from high to low, with the number of pairs that it accepts and its scores."""
 
-    The candidates are no change, a temperature, and a temperature with a shift. Each must beat the simpler one
-    chosen so far on pairs that it was not fitted to, by more than the standard error of the gain.
-    """
-    logits, targets = logits.astype(np.float64), targets.astype(np.int64)
-    chosen, best = (1.0, np.zeros(logits.shape[1])), _log_losses(logits, targets)
-    if len(targets) < _LEAST_PAIRS or len(set(targets)) < 2:
-        return chosen
-    folds = np.random.default_rng(0).permutation(len(targets)) % _FOLDS
-    for with_shift in (False, True) if may_shift else (False,):
-        losses = np.empty(len(targets))
-        for fold in range(_FOLDS):
-            held = folds == fold
-            scale, shift = _fit(logits[~held], targets[~held], with_shift)
-            losses[held] = _log_losses(logits[held] * scale + shift, targets[held])
-        gains = best - losses
-        if gains.mean() > gains.std() / np.sqrt(len(gains)):
-            chosen, best = _fit(logits, targets, with_shift), losses
-    return chosen
+    thresholds: np.ndarray
+    accepted: np.ndarray
+    precision: np.ndarray
+    recall: np.ndarray
+    f1: np.ndarray
+    accuracy: np.ndarray
+    false_positive_rate: np.ndarray
 
+    @classmethod
+    def of(cls, probabilities: np.ndarray, targets: np.ndarray) -> Self:
+        """Put a threshold midway below each of the `probabilities`. `targets` has both 0 and 1."""
+        from sklearn.metrics import roc_curve  # slow to import, and prediction doesn't need it
 
-def calibration_bins(probabilities: np.ndarray, outcomes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each tenth of the range that has any: its count, its mean probability and its share of true outcomes."""
-    bins = np.searchsorted(np.linspace(0, 1, 11)[1:-1], probabilities)
-    counts, predicted, observed = (np.bincount(bins, weights) for weights in (None, probabilities, outcomes))
-    used = counts > 0
-    return counts[used], predicted[used] / counts[used], observed[used] / counts[used]
-
-
-def _log_losses(logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    if logits.shape[1] == 1:
-        logits = np.hstack([np.zeros_like(logits), logits])
-    return -special.log_softmax(logits, axis=1)[np.arange(len(targets)), targets]
-
-
-def _fit(logits: np.ndarray, targets: np.ndarray, with_shift: bool) -> tuple[float, np.ndarray]:
-    def loss(values: np.ndarray) -> float:
-        # The pull towards no change keeps validation pairs that separate perfectly from promising certainty.
-        total = _log_losses(logits * np.exp(values[0]) + values[1:] * with_shift, targets).sum()
-        return (total + values @ values) / len(targets)
-
-    values = optimize.minimize(loss, np.zeros(1 + logits.shape[1]), method="L-BFGS-B").x
-    return float(np.exp(values[0])), values[1:] * with_shift
+        points = np.array(roc_curve(targets, probabilities, drop_intermediate=False))
+        false_positive_rate, recall, levels = points[:, 1:]  # the first point accepts nothing
+        positives = targets.sum()
+        negatives = len(targets) - positives
+        hits = np.rint(recall * positives)
+        false_alarms = np.rint(false_positive_rate * negatives)
+        accepted = hits + false_alarms
+        next_levels = np.append(levels[1:], 0.0)
+        return cls(
+            thresholds=(levels + next_levels) / 2,
+            accepted=accepted,
+            precision=hits / accepted,
+            recall=recall,
+            f1=2 * hits / (accepted + positives),
+            accuracy=(hits + negatives - false_alarms) / len(targets),
+            false_positive_rate=false_positive_rate,
+        )
 
 
 @dataclass(frozen=True)
 class ThresholdRule:
-    """A fixed threshold, or what to choose one for: `f1`, `accuracy`, `precision:0.95` or `recall:0.95`."""
+    """A fixed threshold, or what to choose one for.
+
+    Attributes:
+        goal: `f1`, `accuracy`, `precision` or `recall`, or None for a fixed threshold.
+        value: The fixed threshold, or the least precision or recall.
+    """
 
     goal: str | None
     value: float
 
     @classmethod
     def parse(cls, text: str | float) -> Self:
+        """Read `text`: a number, `f1`, `accuracy`, `precision:0.95` or `recall:0.95`."""
         if text in ("f1", "accuracy"):
             return cls(str(text), 0.0)
         goal, _, number = str(text).rpartition(":")
-        try:
+        with suppress(ValueError):
             if goal in ("", "precision", "recall") and 0 <= float(number) <= 1:
                 return cls(goal or None, float(number))
-        except ValueError:
-            pass
         raise InputError(
-            f"--threshold is {text!r}. Expected a number from 0 to 1, f1, accuracy, precision:0.95 or recall:0.95."
+            f"{setting('threshold')} is {text!r}. "
+            "Expected a number from 0 to 1, f1, accuracy, precision:0.95 or recall:0.95."
         )
 
     def fit(self, probabilities: np.ndarray, targets: np.ndarray) -> float:
+        """Choose the threshold on `probabilities` with `targets` of 0 or 1. Of equals, the nearest to 0.5 wins."""
         if self.goal is None:
             return self.value
         if len(set(targets)) < 2:
             logger.warning("The validation pairs are all of one class, so the threshold stays at 0.5.")
-            return 0.5
-        curve = threshold_curve(probabilities, targets)
-        if self.goal in ("f1", "accuracy"):
-            merit = curve[self.goal]
-        elif (reached := curve[self.goal] >= self.value).any():
-            other = curve["recall" if self.goal == "precision" else "precision"]
-            merit = np.where(reached, other + 1e-9 * curve[self.goal], -1)
-        else:
-            merit = curve[self.goal] + 1e-9 * curve["recall"]
-            logger.warning("No threshold reaches a %s of %g; using the best, %.3f.", self.goal, self.value, merit.max())
-        ties = curve["threshold"][merit == merit.max()]
-        return float(ties[np.abs(ties - 0.5).argmin()])
+            return DEFAULT_THRESHOLD
+        curve = ThresholdCurve.of(probabilities, targets)
+        merit = self._merit(curve)
+        best = curve.thresholds[merit == merit.max()]
+        return float(best[np.abs(best - DEFAULT_THRESHOLD).argmin()])
 
+    def _merit(self, curve: ThresholdCurve) -> np.ndarray:
+        match self.goal:
+            case "f1":
+                return curve.f1
+            case "accuracy":
+                return curve.accuracy
+            case "precision":
+                return self._merit_above_floor(curve.precision, curve.recall)
+            case _:
+                return self._merit_above_floor(curve.recall, curve.precision)
 
-def threshold_curve(probabilities: np.ndarray, targets: np.ndarray) -> dict[str, np.ndarray]:
-    """Every distinct threshold, from high to low, with its scores. Each lies midway between two probabilities."""
-    order = np.argsort(-probabilities)
-    ranked = probabilities[order]
-    last = np.flatnonzero(np.diff(ranked, append=-1.0))
-    accepted, hits, positives = last + 1, np.cumsum(targets[order])[last], targets.sum()
-    return {
-        "threshold": (ranked[last] + np.append(ranked[1:], 0.0)[last]) / 2,
-        "accepted": accepted,
-        "precision": hits / accepted,
-        "recall": hits / positives,
-        "f1": 2 * hits / (accepted + positives),
-        "accuracy": (len(targets) - positives - accepted + 2 * hits) / len(targets),
-        "false_positive_rate": (accepted - hits) / (len(targets) - positives),
-    }
+    def _merit_above_floor(self, bounded: np.ndarray, other: np.ndarray) -> np.ndarray:
+        reached = bounded >= self.value
+        if reached.any():
+            return np.where(reached, other + _TIE_BREAK * bounded, -1)
+        logger.warning("No threshold reaches a %s of %g; using the best, %.3f.", self.goal, self.value, bounded.max())
+        return bounded + _TIE_BREAK * other

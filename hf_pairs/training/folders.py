@@ -1,88 +1,108 @@
-"""The output folder: claiming it, and the checkpoints in it."""
+"""The output folder: claiming it for one run, and making sure that the run destroys nothing in it."""
 
-import json
-import shutil
-import tempfile
-from datetime import datetime
-from itertools import count
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
-from accelerate.utils import broadcast_object_list
+from filelock import FileLock, Timeout
 
-from hf_pairs.errors import InputError
-from hf_pairs.publishing.export import EXPORTED
+from hf_pairs.data.reading import matching_paths
+from hf_pairs.errors import InputError, setting
+from hf_pairs.publishing.staging import check_replaceable, holds_our_model, our_files
+from hf_pairs.training.arguments import Arguments
+from hf_pairs.training.checkpoints import checkpoints, is_finished, is_ours, remove_checkpoint
 
-RESULTS, REPORT, PREDICTIONS = "all_results.json", "report.html", "predictions.jsonl"
-RUN_NOTES, RUN_WEIGHTS, TRAINER_STATE = "run.json", "run.safetensors", "trainer_state.json"
+RESULTS = "all_results.json"
+REPORT = "report.html"
+PREDICTIONS = "predictions.jsonl"
+BESIDE_THE_MODEL = (RESULTS, REPORT, PREDICTIONS)
 
-
-def new_run_folder(verb: str) -> str:
-    """A name under runs/ that no other run has, the same in every process."""
-    stem = f"runs/{verb}-{datetime.now():%Y%m%d-%H%M%S-%f}"[:-3]
-    names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
-    return broadcast_object_list([next(name for name in names if not Path(name).exists())])[0]
-
-
-def checkpoints(folder: str | Path) -> list[Path]:
-    """Oldest first."""
-    found = [path for path in Path(folder).glob("checkpoint-*") if path.name.removeprefix("checkpoint-").isdigit()]
-    return sorted(found, key=lambda path: int(path.name.removeprefix("checkpoint-")))
+_LOCK = ".hf_pairs.lock"
 
 
-def is_finished(checkpoint: Path) -> bool:
-    """The Trainer's state is the last file written."""
+@contextmanager
+def claimed(folder: Path, is_writer: bool = True) -> Iterator[None]:
+    """While open, refuse `folder` to every other run. The lock ends with the process, however that ends.
+
+    Args:
+        folder: It is made if need be, and removed again if it stays empty.
+        is_writer: False in the processes of a run that write nothing, which claim nothing.
+    """
+    if not is_writer:
+        yield
+        return
+    made = [path for path in (folder, *folder.parents) if not os.path.exists(path)]
+    lock_path = Path(os.path.realpath(folder), _LOCK)
     try:
-        return bool(json.loads((checkpoint / TRAINER_STATE).read_bytes()))
-    except (OSError, ValueError):
-        return False
-
-
-def is_whole(checkpoint: Path) -> bool:
-    """Whether training can go on from it: it was finished, and nothing has been removed from it since."""
-    needed = (RUN_NOTES, RUN_WEIGHTS, "model.safetensors", "optimizer.pt")
-    return is_finished(checkpoint) and all((checkpoint / name).exists() for name in needed)
-
-
-def checkpoint_to_resume(args: Any, wanted: str | bool | None) -> Path | None:
-    """The checkpoint that `wanted` names. `last` is the newest whole one, or with none yet, the start."""
-    if not wanted:
-        return None
-    if str(wanted).lower() in ("last", "true"):
-        if "output_dir" not in args.given:
-            raise InputError("--resume_from_checkpoint last needs the --output_dir of the run to resume.")
-        found = checkpoints(args.output_dir)
-        wanted = next((str(path) for test in (is_whole, is_finished) for path in reversed(found) if test(path)), None)
-        if wanted is None:
-            return None
-    if not is_whole(path := Path(str(wanted))):
-        raise InputError(f"{wanted} is not a whole checkpoint of hf_pairs, with its optimiser, so it can't be resumed.")
-    return path
-
-
-def check_output_dir(args: Any, resuming: bool) -> None:
-    """Refuse a folder that can't be written, or in which this run would replace another's work."""
-    folder = Path(args.output_dir)
-    try:
-        tempfile.TemporaryFile(dir=next(path for path in (folder, *folder.parents) if path.exists())).close()
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(lock_path, timeout=0, is_singleton=True)  # one object, so that claims can nest
+        lock.acquire()
+    except Timeout as error:
+        raise InputError(f"Another run is using {folder}. Wait for it, or {_elsewhere()}.") from error
     except OSError as error:
-        raise InputError(f"Can't write to {folder}: {error.strerror}. Choose another --output_dir.") from error
+        raise InputError(
+            f"Can't write to {folder}: {error.strerror}. Choose another {setting('output_dir')}."
+        ) from error
+    try:
+        yield
+    finally:
+        if lock.lock_counter == 1:
+            with suppress(OSError):
+                lock_path.unlink()
+        lock.release()
+        for path in made:
+            with suppress(OSError):
+                path.rmdir()
+
+
+def check_output_dir(args: Arguments, resuming: bool, other_inputs: Iterable[str] = ()) -> None:
+    """Refuse a folder in which the run would replace the user's files, its own input, or unasked, an earlier run.
+
+    Args:
+        args: Names the folder, the starting model and the data.
+        resuming: Whether the run goes on from a checkpoint, if there is one.
+        other_inputs: Paths and globs that the run reads, beside those in `args`.
+    """
+    folder = Path(str(args.output_dir))
+    found = checkpoints(folder)
+    check_replaceable(folder, BESIDE_THE_MODEL)
+    for checkpoint in found:
+        if not is_ours(checkpoint):
+            raise InputError(f"{checkpoint} was not written by hf_pairs. Move it, or {_elsewhere()}.")
+
+    inputs = [*args.input_patterns, *other_inputs]
+    if args.model_name_or_path:
+        inputs.append(args.model_name_or_path)
+    exported = [folder / name for name in our_files(folder, BESIDE_THE_MODEL)]
+    _check_inputs_survive(inputs, found + exported)
     if args.overwrite_output_dir:
         return
-    # An export puts config.json in place last, so without it a resumed run replaces only its own leftovers.
-    names = ("config.json",) if resuming else (*EXPORTED, RESULTS, REPORT, PREDICTIONS)
-    if found := next((name for name in names if (folder / name).exists()), None):
-        raise InputError(f"{folder} already has {found}. Choose another --output_dir, or add --overwrite_output_dir.")
-    if not resuming and checkpoints(folder):
+
+    overwrite = setting("overwrite_output_dir", True)
+    if holds_our_model(folder):
+        raise InputError(f"{folder} already has a model. Add {overwrite}, or {_elsewhere()}.")
+    if found and not resuming:
         raise InputError(
             f"{folder} has the checkpoints of an unfinished run. "
-            "Add --resume_from_checkpoint last to go on, or --overwrite_output_dir to start again."
+            f"Add {setting('resume_from_checkpoint', 'last')} to go on, or {overwrite} to start again."
         )
 
 
-def clear_checkpoints(folder: str | Path, resuming: bool) -> None:
-    """Remove an earlier run's checkpoints, or on resuming, half-written ones that would crowd out whole ones."""
+def clear_checkpoints(folder: Path, resuming: bool) -> None:
+    """Remove an earlier run's checkpoints from `folder`, or if `resuming`, only the half-written ones."""
     for checkpoint in checkpoints(folder):
-        is_ours = any(checkpoint.glob(f"*{RUN_WEIGHTS}*")) or not any(checkpoint.iterdir())
-        if not resuming or (is_ours and not is_finished(checkpoint)):
-            shutil.rmtree(checkpoint)
+        if not (resuming and is_finished(checkpoint)):
+            remove_checkpoint(checkpoint)
+
+
+def _check_inputs_survive(patterns: Iterable[str], replaced: Iterable[Path]) -> None:
+    doomed = {path.resolve() for path in replaced}
+    for pattern in patterns:
+        for path in matching_paths(os.fspath(pattern)):
+            if path.resolve() in doomed:
+                raise InputError(f"This run reads {path}, and would delete it. Move it, or {_elsewhere()}.")
+
+
+def _elsewhere() -> str:
+    return f"choose another {setting('output_dir')}"

@@ -3,54 +3,104 @@
 Clipping, the optimiser, the schedule and loss scaling stay with the Trainer, and so behave as they do in eager mode.
 """
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from hf_pairs.models.backbone import attention_blocks
+from hf_pairs.errors import setting
+from hf_pairs.models.backbone import MODEL_TYPES
+from hf_pairs.models.base import PackedModel
+from hf_pairs.training.arguments import Arguments
 
-# Compiling is taken to cost a minute and to save 2 ms a step. Neither figure is measured.
-STEPS_THAT_REPAY_COMPILING = 30_000
+logger = logging.getLogger(__name__)
+
 _EAGER_STEPS = 3  # a shape's first steps warm its kernels up, and show that it is worth a graph
 _MOST_GRAPHS = 32
+# DeBERTa copies a scalar to the device in each forward pass, which a capture forbids.
+_CAPTURABLE_TYPES = frozenset(MODEL_TYPES) - {"deberta-v2"}
+
+Batch = TypeVar("Batch")  # tensors, in any nest of tuples and dicts
+Shape = tuple[torch.Size, ...]
 
 
-class ReplayedStep:
-    """Calls `step(batch)`, which adds to the gradients and returns the loss, with its tensors at fixed addresses.
+def should_replay(model: PackedModel, args: Arguments) -> bool:
+    """Return whether `args` ask for replayed steps and `model` can have them. If it can't, log why."""
+    if not args.fast_gpu:
+        return False
+    obstacle = _obstacle(model, args)
+    if obstacle:
+        logger.info("%s can't capture %s, so the steps run eagerly.", setting("fast_gpu"), obstacle)
+    return obstacle is None
+
+
+def _obstacle(model: PackedModel, args: Arguments) -> str | None:
+    model_type = model.encoder.config.model_type
+    if model_type not in _CAPTURABLE_TYPES:
+        return f"a {model_type} model"
+    if args.world_size > 1:
+        return "several processes"
+    if args.torch_compile:
+        return "a compiled model"
+    if args.gradient_checkpointing:
+        return "activation checkpointing"
+    if args.device.type not in ("cuda", "cpu"):
+        return f"work on {args.device.type}"
+    return None
+
+
+class _Graph(NamedTuple):
+    inputs: list[Tensor]
+    replay: Callable[[], Tensor]
+
+
+class ReplayedStep(Generic[Batch]):
+    """A training step that keeps its tensors at fixed addresses.
 
     A batch of a rare shape runs eagerly. Without CUDA nothing is captured and a replay is a call, with the same
     bookkeeping.
+
+    Args:
+        step: Adds a batch's gradients to the model's, and returns the loss.
+        model: The model that `step` runs.
     """
 
-    def __init__(self, step: Callable[[Any], Tensor], model: nn.Module) -> None:
-        self.step, self.weights = step, list(model.parameters())
+    def __init__(self, step: Callable[[Batch], Tensor], model: nn.Module) -> None:
+        self.step = step
+        self.weights = list(model.parameters())
         self.grads: dict[Tensor, Tensor] = {}
-        self.seen: Counter[Any] = Counter()
-        self.graphs: dict[Any, tuple[list[Tensor], Callable[[], Tensor]]] = {}
-        self.stream: Any = torch.cuda.Stream() if self.weights[0].is_cuda else None
-        self.pool: Any = None if self.stream is None else torch.cuda.graph_pool_handle()
+        self.seen: Counter[Shape] = Counter()
+        self.graphs: dict[Shape, _Graph] = {}
+        on_cuda = self.weights[0].is_cuda
+        self.stream = torch.cuda.Stream() if on_cuda else None
+        self.pool = torch.cuda.graph_pool_handle() if on_cuda else None
 
-    def __call__(self, batch: Any) -> Tensor:
+    def __call__(self, batch: Batch) -> Tensor:
+        """Take the step on `batch`, and return its loss."""
         tensors, structure = tree_flatten(batch)
         shape = tuple(tensor.shape for tensor in tensors)
         self.seen[shape] += 1
         with self._on_own_stream():
             self._attach_gradients()
-            if shape not in self.graphs and self.seen[shape] > _EAGER_STEPS and len(self.graphs) < _MOST_GRAPHS:
+            if self._deserves_a_graph(shape):
                 inputs = [tensor.clone() for tensor in tensors]
-                self.graphs[shape] = inputs, self._capture(lambda: self.step(tree_unflatten(inputs, structure)))
-            if shape in self.graphs:
-                inputs, replay = self.graphs[shape]
-                torch._foreach_copy_(inputs, tensors)
-                return replay().clone()
+                replay = self._capture(lambda: self.step(tree_unflatten(inputs, structure)))
+                self.graphs[shape] = _Graph(inputs, replay)
+            if graph := self.graphs.get(shape):
+                torch._foreach_copy_(graph.inputs, tensors)
+                return graph.replay().clone()
             loss = self.step(batch)
             self.grads = {weight: weight.grad for weight in self.weights if weight.grad is not None}
             return loss
+
+    def _deserves_a_graph(self, shape: Shape) -> bool:
+        has_room = len(self.graphs) < _MOST_GRAPHS
+        return has_room and shape not in self.graphs and self.seen[shape] > _EAGER_STEPS
 
     def _attach_gradients(self) -> None:
         """`zero_grad` drops the gradients after each update, but the graphs go on writing to those very tensors."""
@@ -84,11 +134,3 @@ class ReplayedStep:
         with torch.cuda.stream(self.stream):
             yield
         torch.cuda.current_stream().wait_stream(self.stream)
-
-
-def compile_layers(encoder: nn.Module, **options: Any) -> None:
-    """Compile the blocks inside each layer. A whole layer would lose the decoder's hooks, which compiled code skips."""
-    for layer, _ in attention_blocks(encoder):
-        for block in layer.children():
-            if any(block.children()):
-                block.forward = torch.compile(block.forward, dynamic=True, **options)

@@ -7,12 +7,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 
-def option(help: str, default: Any = None, **argparse: Any) -> Any:
+def option(help: str, default: object = None, **argparse: object) -> Any:
+    """Declare a flag with its `help` and `default`. `argparse` keywords go to `add_argument`."""
     return field(default=default, metadata={"help": help, **argparse})
 
 
 @dataclass
 class Options:
+    """The flags of both trainers."""
+
     model_name_or_path: str | None = option("the model to start from: a folder or a Hub id")
     train_file: list[str] | None = option("files, globs or a `datasets` folder (default: a small built-in sample)")
     validation_file: list[str] | None = option("data to validate on (default: a part of the training data)")
@@ -21,6 +24,9 @@ class Options:
     dataset_config_name: str | None = option("that data set's configuration")
     text_columns: list[str] | None = option("the columns of text (default: found by their usual names)")
     label_column: str | None = option("the column of labels or scores (default: found by its usual name)")
+    encoding: str | None = option("of the training, validation and test files, such as cp1250 (default: detected)")
+    sheet: str | None = option("the sheet to read, where those files are workbooks")
+    no_header: bool = option("their first row is data; columns are named 1, 2, 3", False)
     max_seq_length: int | None = option("the most tokens kept of a text or pair")
     max_train_samples: int | None = option("train on a fair sample of this many")
     output_dir: str | None = option("where the model goes (default: a new folder under runs/)")
@@ -33,7 +39,7 @@ class Options:
     freeze_layers: int | None = option("freeze the embeddings and this many of the lowest layers")
     dropout: float | None = option("every dropout rate, for this run (default: the recipe's, or the model's own)")
     trust_remote_code: bool = option("let the model's own code run", False)
-    fast_gpu: bool = option("replay steps as CUDA graphs, in mixed precision (not yet run on a GPU)", False)
+    fast_gpu: bool = option("replay steps as CUDA graphs (not yet run on a real GPU)", False)
 
     # Trainer's own flags, with None for "not given".
     learning_rate: float | None = option("the peak learning rate")
@@ -48,12 +54,15 @@ class Options:
     save_total_limit: int | None = option("checkpoints to keep", 2)
     logging_steps: float = option("steps between logged losses, or below 1, their share of the run", 0.005)
     per_device_eval_batch_size: int = option("examples in each process's evaluation batch", 64)
-    bf16: bool | None = option("bf16 mixed precision (default: on a CPU that is faster with it)", nargs="?", const=True)
+    bf16: bool | None = option("bf16 mixed precision (default: on a GPU or CPU that has it)", nargs="?", const=True)
+    fp16: bool | None = option("fp16 mixed precision (default: on a GPU without bf16)", nargs="?", const=True)
     push_to_hub: bool = option("upload the finished model, to a private repository if it is new", False)
 
 
 @dataclass
 class TsdaeOptions(Options):
+    """The flags of `tsdae`. Each objective has a flag of its own name, for its weight."""
+
     recipe: str | None = option("default, fast (no decoder; the default for a tuned embedder) or paper")
     pooling: str | None = option("cls, mean, max or pooler")
     noise: str = option("delete, swap, mask, replace or add", "delete")
@@ -74,6 +83,8 @@ class TsdaeOptions(Options):
 
 @dataclass
 class PairOptions(Options):
+    """The flags of `pair-cls`."""
+
     pooling: str | None = option("native (the architecture's own head), cls, mean or layers")
     task: str | None = option("classification or regression (default: found from the labels)")
     positive_label: str | None = option("which of two labels means yes")

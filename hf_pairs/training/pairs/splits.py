@@ -3,85 +3,155 @@
 import logging
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+import xxhash
 
-from hf_pairs.data.labels import LabelSet, Pairs
-from hf_pairs.data.reading import read_table
+from hf_pairs.data.cells import Label
+from hf_pairs.data.labels import LabelSet, TaskKind
+from hf_pairs.data.pairs import Pairs
+from hf_pairs.data.reading import Source
 from hf_pairs.data.table import Table
-from hf_pairs.errors import InputError
+from hf_pairs.errors import InputError, setting
 from hf_pairs.training.arguments import PairArguments
+from hf_pairs.training.checkpoints import checkpoint_to_resume
+from hf_pairs.training.sources import Sources
+from hf_pairs.training.state import RunState
 
 logger = logging.getLogger(__name__)
 
-_HELD_OUT = 0.1
+_HELD_OUT_SHARE = 0.1
 
 
-@dataclass
+@dataclass(frozen=True)
 class PairSplits:
+    """A classifier's data. `PairTrainer` takes one in place of its three data sets, however it was split.
+
+    Attributes:
+        labels: The classes that the training data has.
+        train: The pairs to train on, each with both texts and a label.
+        validation: Such pairs for the calibration, the threshold and the scores.
+        test: Every row of the test data, with a label or not.
+        test_table: Those rows with all of their columns.
+        skipped: How many rows of the training data lacked a text or a label.
+    """
+
     labels: LabelSet
     train: Pairs
     validation: Pairs
-    test: Pairs | None  # every row, with a label or not
-    test_table: Table | None
-    counts: dict[str, int]
+    test: Pairs | None = None
+    test_table: Table | None = None
+    skipped: int = 0
 
     @classmethod
-    def read(cls, args: PairArguments, train: Any, validation: Any = None, test: Any = None) -> Self:
-        if isinstance(train, cls):
-            return train
-        if train is None:
-            raise InputError("PairTrainer needs a `train_dataset`: a path, a `Dataset`, a DataFrame or a list of rows.")
-        columns = (args.text_columns, args.label_column)
-        everything = Pairs.read(train, *columns)
-        labels = LabelSet.infer(everything, args.task, args.positive_label)
-        train, targets = labels.usable(everything)
-        counts = {"skipped_pairs": len(everything) - len(train)}
+    def read(
+        cls,
+        args: PairArguments,
+        train: Source | None = None,
+        validation: Source | None = None,
+        test: Source | None = None,
+    ) -> Self:
+        """Read the `train`, `validation` and `test` data, or for any that is None, what `args` name."""
+        sources = Sources.open(args, train, validation, test)
+        everything = read_pairs(args, sources.train)
+        labels = _infer_labels(args, everything)
+        usable, _ = labels.usable(everything)
+
         generator = np.random.default_rng(args.seed if args.data_seed is None else args.data_seed)
-        if validation is None:
-            held = _hold_out(train, targets if labels.classes else np.zeros(len(train)), generator)
-            train, validation = train.select(np.flatnonzero(~held)), train.select(np.flatnonzero(held))
+        if sources.validation:
+            trained = usable
+            held_out, _ = labels.usable(read_pairs(args, sources.validation))
         else:
-            validation, _ = labels.usable(Pairs.read(validation, *columns))
-        if args.max_train_samples and args.max_train_samples < len(train):
-            train = train.select(np.sort(generator.permutation(len(train))[: args.max_train_samples]))
+            trained, held_out = _hold_out(usable, labels, generator)
+        if args.max_train_samples and args.max_train_samples < len(trained):
+            sample = generator.permutation(len(trained))[: args.max_train_samples]
+            trained = trained.select(np.sort(sample))
 
-        table = None if test is None else read_table(test, [*(args.text_columns or ()), args.label_column])
-        test = None if table is None else Pairs.read(table, *columns, need_labels=False)
-        trained = set(train.identities())
-        for prefix, pairs in (("eval", validation), ("test", test)):
-            if pairs is not None:
-                labels.encode(pairs)  # names an unknown label now, and not after training
-                counts[f"{prefix}_pairs_in_train"] = shared = sum(key in trained for key in pairs.identities())
-                if shared:
-                    logger.warning(
-                        "%d pair(s) of %s are also in the training data, which flatters the scores.", shared, pairs.name
-                    )
-        _describe(labels, train, len(validation))
-        return cls(labels, train, validation, test, table, counts | {"train_samples": len(train)})
+        tested = None
+        if sources.test:
+            tested = read_pairs(args, sources.test, need_labels=False)
+            labels.encode(tested)  # names an unknown label now, and not after training
+        splits = cls(labels, trained, held_out, tested, sources.test, len(everything) - len(usable))
+        splits._describe()
+        return splits
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The figures of the data that go into the results."""
+        counts = {"skipped_pairs": self.skipped, "eval_pairs_in_train": self._shared_with_train(self.validation)}
+        if self.test is not None:
+            counts["test_pairs_in_train"] = self._shared_with_train(self.test)
+        return counts | {"train_samples": len(self.train)}
+
+    @property
+    def digest(self) -> str:
+        """A hash of the training and validation pairs."""
+        contents = [(part.first, part.second, part.labels) for part in (self.train, self.validation)]
+        return xxhash.xxh64_hexdigest(repr(contents).encode())
+
+    def _shared_with_train(self, pairs: Pairs) -> int:
+        trained = set(self.train.identities())
+        return sum(key in trained for key in pairs.identities())
+
+    def _describe(self) -> None:
+        for pairs in filter(None, (self.validation, self.test)):
+            if shared := self._shared_with_train(pairs):
+                message = "%d pair(s) of %s are also in the training data, which flatters the scores."
+                logger.warning(message, shared, pairs.name)
+        logger.info("%d training pairs, %d validation pairs", len(self.train), len(self.validation))
+
+        labels = self.labels
+        if labels.kind is TaskKind.REGRESSION:
+            fix = setting("task", "classification")
+            logger.info("The labels are scores, so this is a regression; %s makes them classes.", fix)
+            return
+        sizes = Counter(labels.encode(self.train))
+        logger.info("Labels: %s", ", ".join(f"{name!r} ({sizes[index]})" for index, name in enumerate(labels.classes)))
+        if labels.kind is TaskKind.BINARY:
+            logger.info("The positive label is %r; %s sets it.", labels.classes[1], setting("positive_label"))
 
 
-def _hold_out(pairs: Pairs, classes: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-    """A tenth of each class, but never its last pair. Copies of a pair stay on one side."""
+def read_pairs(args: PairArguments, table: Table, need_labels: bool = True) -> Pairs:
+    """Read the columns that `args` name from `table`, which may lack labels unless `need_labels`."""
+    return Pairs.read(table, args.text_columns, args.label_column, need_labels)
+
+
+def _infer_labels(args: PairArguments, pairs: Pairs) -> LabelSet:
+    try:
+        return LabelSet.infer(pairs, args.task, args.positive_label)
+    except InputError:
+        # A resumed run has already settled which label means yes.
+        classes = _resumed_classes(args)
+        if len(classes) != 2 or args.positive_label is not None:
+            raise
+    return LabelSet.infer(pairs, args.task, classes[1])
+
+
+def _resumed_classes(args: PairArguments) -> list[Label]:
+    checkpoint = checkpoint_to_resume(str(args.output_dir), args.resume_from_checkpoint)
+    classes = RunState.load(checkpoint).identity.get("classes") if checkpoint else None
+    return classes if isinstance(classes, list) else []
+
+
+def _hold_out(pairs: Pairs, labels: LabelSet, generator: np.random.Generator) -> tuple[Pairs, Pairs]:
+    """Split off a tenth of each class, but never its last pair. Copies of a pair stay on one side."""
     keys = pairs.identities()
+    first_rows: dict[frozenset[str], int] = {}
+    for row, key in enumerate(keys):
+        first_rows.setdefault(key, row)
+    distinct = np.array(list(first_rows.values()))
+
+    strata = np.zeros(len(pairs)) if labels.kind is TaskKind.REGRESSION else labels.encode(pairs)
     held: set[frozenset[str]] = set()
-    first_rows = {key: row for row, key in reversed(list(enumerate(keys)))}
-    distinct = np.sort(list(first_rows.values()))
-    for members in (distinct[classes[distinct] == value] for value in np.unique(classes)):
-        count = min(len(members) - 1, max(1, round(_HELD_OUT * len(members))))
-        held.update(keys[row] for row in generator.permutation(members)[: max(0, count)])
+    for stratum in np.unique(strata):
+        members = generator.permutation(distinct[strata[distinct] == stratum])
+        wanted = max(1, round(_HELD_OUT_SHARE * len(members)))
+        held.update(keys[row] for row in members[:-1][:wanted])
     if not held:
-        raise InputError(f"{pairs.name} has too few pairs to hold any out. Add more, or give a --validation_file.")
-    return np.array([key in held for key in keys])
+        raise InputError(
+            f"{pairs.name} has too few pairs to hold any out. Add more, or a {setting('validation_file')}."
+        )
 
-
-def _describe(labels: LabelSet, train: Pairs, validation: int) -> None:
-    logger.info("%d training pairs, %d validation pairs", len(train), validation)
-    if not labels.classes:
-        logger.info("The labels are scores, so this is a regression; --task classification makes them classes.")
-        return
-    counts = Counter(labels.encode(train))
-    logger.info("Labels: %s", ", ".join(f"{label!r} ({counts[i]})" for i, label in enumerate(labels.classes)))
-    if labels.is_binary:
-        logger.info("The positive label is %r; --positive_label sets it.", labels.classes[1])
+    is_held = np.array([key in held for key in keys])
+    return pairs.select(np.flatnonzero(~is_held)), pairs.select(np.flatnonzero(is_held))

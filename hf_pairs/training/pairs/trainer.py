@@ -1,212 +1,232 @@
 """Training a pair classifier from labelled pairs."""
 
 import logging
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
-import datasets
 import numpy as np
+import pyarrow
 import torch
-import xxhash
 from accelerate.utils import broadcast_object_list, gather_object
+from datasets import Dataset
 from scipy import special
-from transformers import set_seed
+from torch import Tensor, nn
+from transformers import PreTrainedTokenizerBase, TrainingArguments
 
-from hf_pairs.batching.collators import LONGEST_BY_DEFAULT, DataCollatorForPairs
+from hf_pairs.batching.collators import DataCollatorForPairs
 from hf_pairs.batching.packing import IGNORED
-from hf_pairs.data.labels import LabelSet, Pairs
+from hf_pairs.data.labels import LabelSet, TaskKind
+from hf_pairs.data.pairs import Pairs
+from hf_pairs.data.reading import Source
 from hf_pairs.data.writing import write_rows
-from hf_pairs.errors import InputError
+from hf_pairs.errors import setting
 from hf_pairs.inference.classifier import Classifier
-from hf_pairs.metrics.decisions import ThresholdRule, fit_calibration, to_predictions
-from hf_pairs.metrics.scores import pair_scores
-from hf_pairs.models.backbone import position_limit
+from hf_pairs.inference.progress import progress_bar
+from hf_pairs.metrics.calibration import Calibration, fit_calibration
+from hf_pairs.metrics.decisions import DEFAULT_THRESHOLD, ThresholdRule, to_predictions
+from hf_pairs.metrics.scores import Scores, pair_scores
+from hf_pairs.models.pair_classifier import PairClassifier
+from hf_pairs.reports.run import PairEvidence, Settings
 from hf_pairs.training import folders
 from hf_pairs.training.arguments import PairArguments
-from hf_pairs.training.callbacks import WeightAverage
-from hf_pairs.training.pairs.splits import PairSplits
-from hf_pairs.training.trainer import PackedTrainer
+from hf_pairs.training.columns import as_dataset, count_truncated
+from hf_pairs.training.layers import find_tokenizer
+from hf_pairs.training.pairs import examples, setup
+from hf_pairs.training.pairs.splits import PairSplits, read_pairs
+from hf_pairs.training.pairs.weights import WeightAverage
+from hf_pairs.training.sources import open_table
+from hf_pairs.training.trainer import Inputs, PackedTrainer
 
 logger = logging.getLogger(__name__)
 
-_MISTAKES_SHOWN = 10
+_TOKENISED_AT_ONCE = 1000
 
 
 class PairTrainer(PackedTrainer):
     """Trains a `PairClassifier`, gives it the data's labels, and fits its calibration and threshold.
 
-    The data may be anything that `read_table` opens. `test_dataset` is scored, if it has labels, and its
-    predictions are saved with the model.
+    Data may be anything that `read_table` opens. Any that is left out comes from the files that `args` name.
+
+    Args:
+        model: The model, from `PairClassifier.from_encoder`.
+        args: `PairArguments`, or stock arguments. The trainer works on a copy.
+        train_dataset: The labelled pairs. A `DatasetDict` also supplies its validation and test splits.
+        eval_dataset: Labelled pairs to validate on, in place of a part of the training pairs.
+        test_dataset: Pairs whose predictions are saved with the model, and scored if they have labels.
+        data_collator: In place of the usual one.
+        processing_class: The tokenizer, if it is not the one saved with the starting model.
+        **options: The other arguments of `Trainer`, such as `callbacks`.
     """
+
+    args: PairArguments
 
     def __init__(
         self,
-        model: Any,
-        args: Any = None,
-        train_dataset: Any = None,
-        eval_dataset: Any = None,
-        test_dataset: Any = None,
+        model: PairClassifier,
+        args: TrainingArguments | None = None,
+        train_dataset: Source | PairSplits | None = None,
+        eval_dataset: Source | None = None,
+        test_dataset: Source | None = None,
         data_collator: DataCollatorForPairs | None = None,
-        **options: Any,
+        processing_class: PreTrainedTokenizerBase | None = None,
+        **options: object,
     ) -> None:
         args = PairArguments.of(args)
-        self.splits = splits = PairSplits.read(args, train_dataset, eval_dataset, test_dataset)
-        self.labels = splits.labels
-        targets = self.labels.encode(splits.train)
-        _fit_head(model, args, self.labels, targets)
-        super().__init__(model, args, data_collator=data_collator, eval_dataset=splits.validation, **options)
+        if not isinstance(train_dataset, PairSplits):
+            train_dataset = PairSplits.read(args, train_dataset, eval_dataset, test_dataset)
+        self.splits: PairSplits = train_dataset
+        tokenizer = find_tokenizer(model, processing_class, data_collator)
+        setup.follow_recipe(args, model)
+        setup.fit_model(model, args, self.splits)
+        setup.fit_length(model, tokenizer, args, data_collator)
+        collator = setup.make_collator(model, tokenizer, data_collator)
+        super().__init__(model, args, tokenizer, data_collator=collator, eval_dataset=self.splits.validation, **options)
 
-        # Not the tokenizer's own limit, which a sentence encoder sets for single texts.
-        config, usual = model.config, min(LONGEST_BY_DEFAULT, position_limit(model.encoder.base_model))
-        wanted = args.max_seq_length or getattr(data_collator, "max_length", None) or config.max_seq_length or usual
-        config.max_seq_length = model.length_limit(self.processing_class, wanted)
-        self.data_collator = replace(
-            data_collator or DataCollatorForPairs(self.processing_class),
-            max_length=config.max_seq_length,
-            symmetric=config.symmetric,
-            static_shapes=self.replays,
-        )
-        if args.freeze_encoder:
-            args.freeze_layers = model.encoder.config.num_hidden_layers
-        self.apply_layer_options()
+        collator.static_shapes = self.replays
         if args.average_decay:
-            self.add_callback(WeightAverage(self.copies, args.average_decay))
+            self.add_callback(WeightAverage(lambda: self.run, args.average_decay))
+        self.test_logits: np.ndarray | None = None
+        self.train_dataset = self.prepare(self.splits.train)
+        self.eval_dataset = self.prepare(self.splits.validation)
+        self.results.update(self.splits.counts)
+        self._count_truncated()
 
-        self.train_dataset, self.eval_dataset = map(self.prepare, (splits.train, splits.validation))
-        texts = [(part.first, part.second, part.labels) for part in (splits.train, splits.validation)]
-        self.data_digest = xxhash.xxh64_hexdigest(repr(texts).encode())
-        self.results |= splits.counts | {"truncated_pairs": sum(self.train_dataset["truncated"])}
-        if truncated := self.results["truncated_pairs"]:
-            logger.warning("Truncated %d pair(s) to %d tokens; see --max_seq_length.", truncated, config.max_seq_length)
+    @property
+    def labels(self) -> LabelSet:
+        """The classes that the training data has."""
+        return self.splits.labels
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Settings:
+        """Return the resolved recipe."""
         config = self.model.config
-        own = {name: getattr(config, name) for name in ("classes", "pooling", "symmetric", "class_weights")}
-        return (
-            {k: v for k, v in own.items() if v is not None}
-            | {"average_decay": self.args.average_decay}
-            | super().settings()
-        )
+        own = {"classes": config.classes, "pooling": config.pooling, "symmetric": config.symmetric}
+        if config.class_weights:
+            own["class_weights"] = config.class_weights
+        return own | {"average_decay": self.args.average_decay} | super().settings()
 
-    def prepare(self, data: Any) -> Any:
-        pairs = Pairs.read(data, self.args.text_columns, self.args.label_column, need_labels=False)
-        dataset = datasets.Dataset.from_dict({"a": pairs.first, "b": pairs.second, "label": self.labels.encode(pairs)})
-        return dataset.map(
-            self.data_collator.tokenize,
-            input_columns=["a", "b"],
-            remove_columns=["a", "b"],
-            batched=True,
-            new_fingerprint="pairs",  # in memory, so there is nothing to look up
-            desc="Tokenising",
-        )
+    def data_identity(self) -> Settings:
+        """Return a digest of the training and validation pairs."""
+        return {"data": self.splits.digest}
 
-    def prediction_step(self, model: Any, inputs: Any, *_: Any, **__: Any) -> tuple[None, Any, Any]:
-        inputs = self._prepare_inputs(inputs)
-        labels = inputs.pop("labels")
+    def write_extras(self, folder: Path) -> None:
+        """Write the predictions for the test data into `folder`."""
+        table, pairs = self.splits.test_table, self.splits.test
+        if table is None or pairs is None or self.test_logits is None:
+            return
+        predictions = to_predictions(self.test_logits, self.model.is_regression)
+        rows = self._classifier().annotate(table, pairs.have_both_texts(), predictions)
+        write_rows(rows, folder / folders.PREDICTIONS, ())
+
+    # Data.
+
+    def prepare(self, data: Source | Pairs) -> Dataset:
+        """Read and tokenise the pairs in `data`."""
+        if not isinstance(data, Pairs):
+            data = read_pairs(self.args, open_table(self.args, data), need_labels=False)
+        targets = self.labels.encode(data)
+        tables = []
+        with progress_bar(len(data), "pairs tokenised", self.shows_progress) as bar:
+            for start in range(0, len(data), _TOKENISED_AT_ONCE):
+                part = slice(start, start + _TOKENISED_AT_ONCE)
+                tokens = self.data_collator.tokenize(data.first[part], data.second[part])
+                tables.append(pyarrow.table({"label": targets[part], **tokens}))
+                bar.update(len(tables[-1]))
+        return as_dataset(tables)
+
+    def _count_truncated(self) -> None:
+        truncated = self.results["truncated_pairs"] = count_truncated(self.train_dataset)
+        if truncated:
+            limit = self.model.config.max_seq_length
+            logger.warning("Truncated %d pair(s) to %d tokens; see %s.", truncated, limit, setting("max_seq_length"))
+
+    # Scores.
+
+    def prediction_step(
+        self, model: nn.Module, inputs: Inputs, *_: object, **__: object
+    ) -> tuple[None, Tensor, Tensor]:
+        """Return each pair's logits and its label."""
+        batch = self._prepare_inputs(inputs)
+        labels = batch.pop("labels")
         with torch.no_grad(), self.compute_loss_context_manager():
-            return None, model(**inputs).logits, labels
+            return None, model(**batch).logits, labels
 
-    def metrics(self, outputs: np.ndarray, labels: np.ndarray, interval: bool = False) -> dict[str, float]:
-        labelled = (labels != IGNORED) & ~np.isnan(labels)
-        if not labelled.any():
+    def metrics(self, outputs: np.ndarray, labels: np.ndarray, interval: bool = False) -> Scores:
+        """Return the scores of the logits in `outputs` against `labels`, and with `interval`, the headline's bounds."""
+        is_labelled = (labels != IGNORED) & ~np.isnan(labels)
+        if not is_labelled.any():
             return {}
-        logits, targets = outputs[labelled], labels[labelled]
-        loss = float(self.model.losses(torch.from_numpy(logits), torch.from_numpy(targets)).mean())
+        logits, targets = outputs[is_labelled], labels[is_labelled]
+        losses = self.model.losses(torch.from_numpy(logits), torch.from_numpy(targets))
         predictions = to_predictions(logits, self.model.is_regression)
-        classes, threshold = len(self.labels.classes), self.model.config.threshold
-        return {"loss": loss} | pair_scores(predictions, targets, classes, threshold, interval)
+        scores = pair_scores(predictions, targets, len(self.labels.classes), self.model.config.threshold, interval)
+        return {"loss": float(losses.mean())} | scores
 
     def after_training(self) -> None:
         """Calibrate and set the threshold on the validation pairs alone, and then score the test pairs."""
-        config, splits = self.model.config, self.splits
-        pairs, targets = splits.validation, self.labels.encode(splits.validation)
-        logits = self._logits(pairs)
-        if self.labels.classes:
-            # A shift would undo the class weights. With two classes, the threshold can move to keep their effect.
-            may_shift = self.labels.is_binary or not config.class_weights
-            scale, shift = broadcast_object_list([fit_calibration(logits, targets, may_shift)])[0]
-            self.model.rescale(scale, shift)
-            logits = logits * scale + shift
-            self.results |= {"calibration_scale": scale, "calibration_shift": shift.tolist()}
-        if self.labels.is_binary:
-            usual = float(special.expit(shift[0])) if config.class_weights else 0.5
-            rule = ThresholdRule.parse(usual if self.args.threshold is None else self.args.threshold)
+        validation, test = self.splits.validation, self.splits.test
+        targets = self.labels.encode(validation)
+        logits = self._logits(validation)
+        if self.labels.kind is not TaskKind.REGRESSION:
+            calibration = self._calibrate(logits, targets)
+            logits = calibration.apply(logits)
+            if self.labels.kind is TaskKind.BINARY:
+                self._set_threshold(logits, targets, calibration)
+        self._record("validation", validation, logits)
+        if test is not None:
+            self.test_logits = self._logits(test)
+            self._record("test", test, self.test_logits)
+
+    def _calibrate(self, logits: np.ndarray, targets: np.ndarray) -> Calibration:
+        # A shift would undo the class weights. With two classes, the threshold can move to keep their effect.
+        may_shift = self.labels.kind is TaskKind.BINARY or not self.model.config.class_weights
+        calibration = broadcast_object_list([fit_calibration(logits, targets, may_shift)])[0]
+        self.model.rescale(calibration.scale, calibration.shift)
+        self.results["calibration_scale"] = calibration.scale
+        self.results["calibration_shift"] = calibration.shift.tolist()
+        return calibration
+
+    def _set_threshold(self, logits: np.ndarray, targets: np.ndarray, calibration: Calibration) -> None:
+        config = self.model.config
+        if self.args.threshold is not None:
+            rule = ThresholdRule.parse(self.args.threshold)
             config.threshold = rule.fit(to_predictions(logits, regression=False), targets)
-            self.results |= {"threshold": config.threshold, "positive_label": self.labels.classes[1]}
-        self._record("eval", pairs, logits)
-        if splits.test is not None:
-            self.test_logits = self._logits(splits.test)
-            self._record("test", splits.test, self.test_logits)
+        elif config.class_weights:
+            config.threshold = float(special.expit(calibration.shift[0]))
+        else:
+            config.threshold = DEFAULT_THRESHOLD
+        self.results["threshold"] = config.threshold
+        self.results["positive_label"] = self.labels.classes[1]
 
-    def write_extras(self, folder: Path) -> None:
-        table, pairs = self.splits.test_table, self.splits.test
-        if table is not None and pairs is not None and "train_runtime" in self.results:
-            scores = to_predictions(self.test_logits, self.model.is_regression)
-            rows = Classifier(self.model, self.processing_class).annotate(table, pairs.have_both_texts(), scores)
-            write_rows(rows, folder / folders.PREDICTIONS, ())
-
-    def _logits(self, pairs: Pairs) -> np.ndarray:
-        """In full precision, as `hf-pairs predict` computes them. Each process takes one stretch of the pairs."""
-        classifier = Classifier(self.model, self.processing_class, progress=self.is_world_process_zero())
-        share = np.array_split(np.arange(len(pairs)), self.args.world_size)[self.args.process_index]
-        logits = classifier.logits([(pairs.first[index], pairs.second[index]) for index in share])
-        return np.concatenate([part for part in gather_object([logits]) if len(part)])
-
-    def _record(self, prefix: str, pairs: Pairs, logits: np.ndarray) -> None:
+    def _record(self, split: Literal["validation", "test"], pairs: Pairs, logits: np.ndarray) -> None:
         targets = self.labels.encode(pairs)
         rows = np.flatnonzero(~np.isnan(targets) & pairs.have_both_texts())
         if not len(rows):
             return
-        logits, targets = logits[rows], targets[rows]
-        scores = self.metrics(logits, targets, interval=True) | {"samples": len(rows)}
-        self.results |= {f"{prefix}_{name}": value for name, value in scores.items()}
+        scores = self.metrics(logits[rows], targets[rows], interval=True) | {"samples": len(rows)}
+        prefix = "test" if split == "test" else "eval"
+        self.results.update({f"{prefix}_{name}": value for name, value in scores.items()})
+        self.evidence = examples.evidence(self.model, split, pairs.select(rows), logits[rows], targets[rows])
+        if split == "validation":
+            self._check_collapse(self.evidence)
 
-        predictions = to_predictions(logits, self.model.is_regression)
-        decisions = Classifier(self.model, self.processing_class).decide(predictions)
-        chosen = [decision["prediction"] for decision in decisions]
-        if self.labels.classes and len(set(chosen)) == 1 < len(set(targets)) and prefix == "eval":
+    def _check_collapse(self, evidence: PairEvidence) -> None:
+        chosen = np.unique(evidence.choices)
+        if evidence.classes and len(chosen) == 1 and len(set(evidence.targets)) > 1:
             self.results["collapsed"] = True
             logger.warning(
                 "The model has collapsed to one class: it predicts %r for every validation pair. "
-                "Try more epochs, a lower --learning_rate, or --class_weights balanced.",
-                chosen[0],
+                "Try more epochs, a lower %s, or %s.",
+                evidence.classes[chosen[0]],
+                setting("learning_rate"),
+                setting("class_weights", "balanced"),
             )
-        truths = [self.labels.classes[int(t)] for t in targets] if self.labels.classes else targets.tolist()
-        losses = self.model.losses(torch.from_numpy(logits), torch.from_numpy(targets)).numpy()
-        worst = [at for at in np.argsort(-losses) if chosen[at] != truths[at]][:_MISTAKES_SHOWN]
-        self.notes["scored"] = {
-            "split": "test" if prefix == "test" else "validation",
-            "predictions": predictions.tolist(),
-            "targets": targets.tolist(),
-            "mistakes": [
-                {"first": pairs.first[rows[at]], "second": pairs.second[rows[at]], "label": truths[at], **decisions[at]}
-                for at in worst
-            ],
-        }
 
+    def _logits(self, pairs: Pairs) -> np.ndarray:
+        """In full precision, as `hf-pairs predict` computes them. Each process takes one stretch of the pairs."""
+        stretches = np.array_split(np.arange(len(pairs)), self.args.world_size)
+        own = [(pairs.first[row], pairs.second[row]) for row in stretches[self.args.process_index]]
+        parts = gather_object([self._classifier().logits(own)])
+        return np.concatenate([part for part in parts if len(part)])
 
-def _fit_head(model: Any, args: PairArguments, labels: LabelSet, targets: np.ndarray) -> None:
-    """Give the model the data's classes and the run's settings."""
-    config = model.config
-    if args.pooling not in (None, config.pooling):
-        raise InputError(
-            f"The model was built with {config.pooling} pooling. Pass pooling={args.pooling!r} to `from_encoder`."
-        )
-    if not labels.is_binary and args.threshold is not None:
-        raise InputError(f"--threshold needs two classes, but the labels are {list(labels.classes) or 'scores'}.")
-    if config.pooling != "native":
-        logger.info(
-            "With %s pooling, the model loads in hf_pairs and CrossEncoder, but not in `pipeline`.", config.pooling
-        )
-    set_seed(args.seed)
-    if config.classes != list(labels.classes):
-        model.set_classes(labels.classes)
-        if not labels.classes:  # start on the scores' own scale, which small steps would take long to reach
-            model.rescale(float(targets.std()), float(targets.mean()))
-    config.update({"symmetric": config.symmetric or args.symmetric, "threshold": 0.5, "class_weights": None})
-    if args.class_weights == "balanced":
-        if not labels.classes:
-            raise InputError("--class_weights needs classes, but the labels are scores.")
-        counts = np.bincount(targets.astype(int), minlength=len(labels.classes))
-        config.class_weights = (len(targets) / len(counts) / counts.clip(1)).tolist()
+    def _classifier(self) -> Classifier:
+        return Classifier(self.model, self.processing_class, progress=self.shows_progress)

@@ -1,85 +1,125 @@
-"""Unlabelled text: read once, without duplicates, into the `datasets` cache."""
+"""Unlabelled text, read once and without duplicates."""
 
 import logging
-import tempfile
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
-from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-import datasets
 import numpy as np
 import pyarrow
 import xxhash
+from datasets import Dataset
 
 from hf_pairs.batching.words import split_sentences
-from hf_pairs.data.reading import read_table
+from hf_pairs.data.reading import Source, read_table
+from hf_pairs.data.table import Table
 from hf_pairs.errors import InputError
+from hf_pairs.training.columns import as_dataset
+from hf_pairs.training.tsdae.cache import cached_block, trim_cache
 
 logger = logging.getLogger(__name__)
 
 # Neighbours are found within blocks of at most this many sentences, which keeps the work linear in the corpus.
 BLOCK = 20_000
-_MOST_HELD_OUT = 500
+
+
+@dataclass
+class _Reader:
+    """The texts of a table, a block at a time."""
+
+    table: Table
+    columns: Sequence[str]
+    split: bool
+    rows: int = 0
+    empty_cells: int = 0
+
+    def blocks(self) -> Iterator[list[str]]:
+        texts = self._texts()
+        while block := list(islice(texts, BLOCK)):
+            yield block
+
+    def _texts(self) -> Iterator[str]:
+        for row in self.table:
+            self.rows += 1
+            for column in self.columns:
+                text = row.text(column)
+                if not text:
+                    self.empty_cells += 1
+                elif self.split:
+                    yield from split_sentences(text)
+                else:
+                    yield text
 
 
 @dataclass(frozen=True)
 class Corpus:
     """Distinct texts in the order of their hashes, so that any slice is a fair sample whatever the file's order.
 
-    A streamed corpus holds its first block, and `stream` yields all of its blocks afresh.
+    Attributes:
+        name: What messages call the source.
+        texts: Every text that was read, which may be more than the corpus holds.
+        rows: Where in `texts` the corpus's own are.
+        keys: Their hashes.
+        counts: How many texts were `read`, and how many were `duplicate` or `empty`.
+        is_stored: Whether the texts, and what is computed from them, go to the cache.
+        stream: Yields all blocks of a streamed corpus afresh. The corpus itself holds the first.
     """
 
     name: str
-    texts: Any  # a `Dataset` that may hold more than the corpus does
+    texts: Dataset
     rows: np.ndarray
     keys: np.ndarray
+    is_stored: bool
     counts: dict[str, int] = field(default_factory=dict)
     stream: Callable[[], Iterator["Corpus"]] | None = None
 
     @classmethod
     def read(
-        cls, source: Any, text_columns: Sequence[str] | None = None, split: bool = False, streaming: bool = False
+        cls, source: Source, text_columns: Sequence[str] | None = None, split: bool = False, streaming: bool = False
     ) -> "Corpus":
-        """Every cell of the text columns is one text, or with `split`, a document of several."""
-        if isinstance(source, Corpus):
-            return source
+        """Read each cell of the text columns as one text.
+
+        Args:
+            source: Anything that `read_table` opens.
+            text_columns: The columns, if they don't have usual names.
+            split: Whether each cell is a document, to be split into sentences.
+            streaming: Whether to read only the first block now, and store nothing.
+        """
         table = read_table(source, text_columns or ())
-        columns = table.text_columns(text_columns)
-        counts = Counter({"empty": 0})
-
-        def blocks() -> Iterator[list[str]]:
-            def texts() -> Iterator[str]:
-                for text in (row.text(column) for row in table for column in columns):
-                    if not text:
-                        counts["empty"] += 1
-                    elif split:
-                        yield from split_sentences(text)
-                    else:
-                        yield text
-
-            remaining = texts()
-            while block := list(islice(remaining, BLOCK)):
-                yield block
+        reader = _Reader(table, table.text_columns(text_columns), split)
 
         def stream() -> Iterator[Corpus]:
-            return (cls._distinct(table.name, datasets.Dataset.from_dict({"text": b}), _keys(b)) for b in blocks())
+            for block in reader.blocks():
+                yield cls._of_blocks(table.name, [block], is_stored=False)
 
-        corpus = next(stream(), None) if streaming else cls._distinct(table.name, *_cache(blocks()))
-        if corpus is None or not len(corpus):
-            raise InputError(f"{table.name} has no text in {', '.join(map(repr, columns))}: every cell is empty.")
-        counted = {"read": len(corpus.texts), "duplicate": len(corpus.texts) - len(corpus), "empty": counts["empty"]}
-        part = "the first block of " if streaming else ""
-        message = "Read %d texts from %s%s; removed %d duplicate(s) and skipped %d empty cell(s)"
-        logger.info(message, counted["read"], part, table.name, counted["duplicate"], counted["empty"])
-        return replace(corpus, counts=counted, stream=stream if streaming else None)
+        corpus = next(stream(), None) if streaming else cls._of_blocks(table.name, reader.blocks(), is_stored=True)
+        if not corpus:
+            columns = ", ".join(map(repr, reader.columns))
+            raise InputError(f"{table.name} has no text in {columns}: every cell is empty.")
+
+        read = len(corpus.texts)
+        counts = {"read": read, "duplicate": read - len(corpus), "empty": reader.empty_cells}
+        table.log_read(reader.rows, {"text": reader.columns}, reader.empty_cells)
+        part = " in the first block" if streaming else ""
+        logger.info("%d distinct text(s)%s, without %d duplicate(s)", len(corpus), part, counts["duplicate"])
+        return replace(corpus, counts=counts, stream=stream if streaming else None)
 
     @classmethod
-    def _distinct(cls, name: str, texts: Any, keys: np.ndarray) -> Self:
-        distinct, rows = np.unique(keys, return_index=True)
-        return cls(name, texts, rows, distinct)
+    def _of_blocks(cls, name: str, blocks: Iterable[list[str]], is_stored: bool) -> Self:
+        tables = [_table([])]
+        keys = [_keys([])]
+        for block in blocks:
+            keys.append(_keys(block))
+            if is_stored:
+                tables.append(cached_block(("texts", _digest(keys[-1])), partial(_table, block)))
+            else:
+                tables.append(_table(block))
+        if is_stored:
+            trim_cache()
+        distinct, rows = np.unique(np.concatenate(keys), return_index=True)
+        return cls(name, as_dataset(tables), rows, distinct, is_stored)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -89,40 +129,26 @@ class Corpus:
 
     @property
     def digest(self) -> str:
-        return xxhash.xxh64_hexdigest(self.keys.tobytes())
-
-    def dataset(self) -> Any:
-        return self.texts.select(self.rows, keep_in_memory=True, new_fingerprint=self.digest)
+        """A hash of which texts the corpus holds."""
+        return _digest(self.keys)
 
     def as_list(self) -> list[str]:
+        """Return the texts."""
         return self.texts[self.rows.tolist()]["text"]
 
     def without(self, other: "Corpus") -> Self:
+        """Return the texts that `other` doesn't have."""
         return self[~np.isin(self.keys, other.keys, assume_unique=True)]
 
-    def held_out(self, training_size: int | None) -> Self:
-        """A twentieth as many texts as will be trained on, but at least 1 and at most 500."""
-        size = min(len(self), training_size or len(self))
-        return self[: min(_MOST_HELD_OUT, max(1, size // 20))]
+
+def _table(texts: list[str]) -> pyarrow.Table:
+    return pyarrow.table({"text": pyarrow.array(texts, pyarrow.large_string())})
 
 
 def _keys(texts: list[str]) -> np.ndarray:
-    return np.fromiter((xxhash.xxh3_64_intdigest(text.encode()) for text in texts), np.uint64, len(texts))
+    hashes = (xxhash.xxh3_64_intdigest(text.encode()) for text in texts)
+    return np.fromiter(hashes, np.uint64, len(texts))
 
 
-def _cache(blocks: Iterator[list[str]]) -> tuple[Any, np.ndarray]:
-    """Write the texts to a file named after their hashes: an edited source can't be served from an old one."""
-    folder = Path(datasets.config.HF_DATASETS_CACHE, "hf_pairs")
-    folder.mkdir(parents=True, exist_ok=True)
-    schema, parts = pyarrow.schema({"text": pyarrow.large_string()}), [_keys([])]
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        partial = Path(scratch, "texts.arrow")
-        with pyarrow.ipc.new_stream(partial, schema) as writer:
-            for block in blocks:
-                writer.write(pyarrow.record_batch([block], schema))
-                parts.append(_keys(block))
-        keys = np.concatenate(parts)
-        path = folder / f"{xxhash.xxh3_128_hexdigest(keys.tobytes())}.arrow"
-        if not path.exists():
-            partial.replace(path)
-    return datasets.Dataset.from_file(str(path)), keys
+def _digest(keys: np.ndarray) -> str:
+    return xxhash.xxh64_hexdigest(keys.tobytes())

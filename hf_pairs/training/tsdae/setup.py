@@ -1,0 +1,74 @@
+"""Fitting the arguments, the model and the collator to each other and to the corpus."""
+
+from dataclasses import asdict, replace
+
+from transformers import PreTrainedTokenizerBase, set_seed
+
+from hf_pairs.batching.collators import LONGEST_BY_DEFAULT, DataCollatorForDenoising
+from hf_pairs.errors import InputError, setting
+from hf_pairs.models.objectives import OBJECTIVES
+from hf_pairs.models.tsdae import TsdaeModel
+from hf_pairs.training.arguments import TsdaeArguments
+from hf_pairs.training.tsdae.recipes import choose_recipe, epochs_for
+
+
+def follow_recipe(args: TsdaeArguments, model: TsdaeModel, tokenizer: PreTrainedTokenizerBase, sentences: int) -> None:
+    """Complete `args` for this `model`, its `tokenizer`, and a corpus of this many `sentences`."""
+    name = args.recipe if args.is_given("recipe") else None
+    recipe = choose_recipe(name, tuned_embedder=model.config.embedder is not None)
+    args.fill(**asdict(recipe))
+    if recipe.length:
+        args.fill(num_train_epochs=epochs_for(sentences, recipe.length))
+    # Frozen embeddings would leave tokens that the user added as they were first drawn.
+    if recipe.frozen_share is not None and not _has_added_tokens(tokenizer):
+        depth = model.encoder.config.num_hidden_layers
+        args.fill(freeze_layers=int(recipe.frozen_share * depth))
+
+
+def fit_model(model: TsdaeModel, args: TsdaeArguments) -> None:
+    """Give `model` the pooling and the objectives in `args`."""
+    weights = {name: getattr(args, name) for name in OBJECTIVES}
+    teachers = [name for name, objective in OBJECTIVES.items() if objective.teaches]
+    if not any(weights[name] for name in teachers):
+        names = " and ".join(map(setting, teachers))
+        raise InputError(f"{names} are 0, which leaves nothing to learn. Give one of them a weight.")
+
+    set_seed(args.seed)
+    if model.config.embedder is not None and args.recipe == "paper":
+        model.drop_embedder()
+    if args.is_given("pooling") or not model.config.pooling:
+        model.set_pooling(args.pooling)
+    model.set_objectives(weights, tie_decoder=False if args.untie_decoder else None)
+
+
+def fit_length(
+    model: TsdaeModel,
+    tokenizer: PreTrainedTokenizerBase,
+    args: TsdaeArguments,
+    collator: DataCollatorForDenoising | None,
+) -> None:
+    """Set the `max_seq_length` of `model`: that of `args`, or of the user's `collator`, or what `tokenizer` allows."""
+    wanted = args.max_seq_length or (collator.max_length if collator else None)
+    limit = model.length_limit(tokenizer, wanted)
+    if not wanted and model.config.embedder is None:
+        limit = min(limit, LONGEST_BY_DEFAULT)
+    model.config.max_seq_length = limit
+
+
+def make_collator(
+    model: TsdaeModel,
+    tokenizer: PreTrainedTokenizerBase,
+    args: TsdaeArguments,
+    collator: DataCollatorForDenoising | None,
+) -> DataCollatorForDenoising:
+    """Return a copy of the user's `collator`, or one from `tokenizer` and `args`, with what `model` needs."""
+    if collator is None:
+        assert args.noise_ratio is not None
+        treebank = args.word_boundaries == "treebank"
+        collator = DataCollatorForDenoising(tokenizer, args.noise, args.noise_ratio, args.seed, treebank=treebank)
+    return replace(collator, max_length=model.config.max_seq_length, prompt=model.config.prompt)
+
+
+def _has_added_tokens(tokenizer: PreTrainedTokenizerBase) -> bool:
+    added = set(tokenizer.added_tokens_decoder) - set(tokenizer.all_special_ids)
+    return any(token >= tokenizer.vocab_size for token in added)

@@ -16,7 +16,7 @@ from hf_pairs.training.checkpoints import checkpoints, is_whole
 
 # Forked from a server that has imported everything, so that a restart takes a moment.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["hf_pairs.training.tsdae.trainer", "hf_pairs.training.pairs.trainer"])
+PROCESSES.set_forkserver_preload(["hf_pairs.commands.tsdae", "hf_pairs.commands.pair_cls", __name__])
 
 
 def run_logged(argv, folder):

@@ -203,6 +203,13 @@ def test_single_texts_are_not_taken_for_pairs(classifier_folder, texts):
         Classifier(classifier_folder).scores(texts)
 
 
+def test_the_commands_predict_true_and_false_for_such_labels(cli, tiny):
+    Path("a.jsonl").write_text("\n".join(json.dumps(row | {"label": row["label"] == "yes"}) for row in PAIRS[:60]))
+    flags = ["--model_name_or_path", tiny(), "--train_file", "a.jsonl", "--max_steps", 1, "--output_dir", "out"]
+    assert cli("pair-cls", *flags).status == 0
+    assert {type(row["prediction"]) for row in cli("predict", "--model", "out", "--input", "a.jsonl").rows} == {bool}
+
+
 def test_results_that_are_not_finite_are_refused(encoder_folder, classifier_folder):
     encoder, classifier = Encoder(encoder_folder), Classifier(classifier_folder)
     for runner in (encoder, classifier):

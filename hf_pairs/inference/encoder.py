@@ -142,10 +142,6 @@ class Encoder:
         """A hash of all that decides the vectors in this `role`: the weights, the settings and the tokenizer."""
         return self.backend.fingerprint(role)
 
-    def encode_tokens(self, sentences: Any, bar: Any) -> np.ndarray:
-        """Replaced by `PackedEncoder.embed_tokens`."""
-        return self.backend.embed_tokens(sentences, bar)  # type: ignore[attr-defined]
-
     def may_cut(self, text: str) -> bool:
         """Whether a text is over the limit."""
         return len(self.tokenizer.tokenize(text, verbose=False)) > self.max_seq_length - 2

@@ -17,7 +17,6 @@ from hf_pairs.models.backbone import as_rows, evaluating, sum_by_sentence
 from hf_pairs.models.heads import TokenHead, pretrained_head
 from hf_pairs.models.kernels import sparse_lookup
 from hf_pairs.models.objectives import OBJECTIVES, Batch, Decoder, Loss, Target
-from hf_pairs.models.sentence_encoder import POOLINGS as POOLINGS
 from hf_pairs.models.sentence_encoder import SentenceEncoderConfig, SentenceEncoderModel
 from hf_pairs.models.stock import Start, open_start
 

@@ -25,8 +25,6 @@ from hf_pairs.models.base import PackedModel
 from hf_pairs.models.pair_classifier import PairClassifier
 from hf_pairs.models.sentence_encoder import SentenceEncoderModel
 from hf_pairs.models.stock import quietly
-from hf_pairs.publishing.staging import MODEL_FILES as EXPORTED  # noqa: F401
-from hf_pairs.publishing.staging import staging as staging
 
 
 def export(model: SentenceEncoderModel | PairClassifier, tokenizer: PreTrainedTokenizerBase, folder: Path) -> None:

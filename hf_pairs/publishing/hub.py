@@ -11,7 +11,7 @@ from hf_pairs.errors import InputError, RunError
 from hf_pairs.formats.files import loading
 from hf_pairs.formats.privacy import without_paths
 from hf_pairs.formats.saved import EXPORT_CONFIG
-from hf_pairs.publishing.access import resolve_repository as resolve_repository
+from hf_pairs.publishing.access import resolve_repository
 from hf_pairs.publishing.contents import ROOT_FILES, model_files, stale_files
 from hf_pairs.publishing.staging import CARD
 

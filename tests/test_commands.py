@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from transformers import TrainingArguments
 
 from hf_pairs import PairClassifier
 from hf_pairs.commands.parsers import VERBS
@@ -184,6 +185,7 @@ def test_trainers_own_reporting_works(pair_cls):
     assert any(b"train/loss" in path.read_bytes() for path in Path("out").rglob("events.*"))
 
 
+@pytest.mark.skipif(not hasattr(TrainingArguments, "activation_checkpointing"), reason="this transformers lacks it")
 def test_activation_checkpointing_gives_the_same_result_or_a_refusal(pair_cls, cli, tiny):
     assert pair_cls("--activation_checkpointing", "true").json["eval_loss"] == pair_cls().json["eval_loss"]
     assert "--recipe fast" in cli("tsdae", "--model_name_or_path", tiny(), "--activation_checkpointing", "true").err

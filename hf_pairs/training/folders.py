@@ -3,9 +3,10 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from hf_pairs.data.reading import matching_paths
 from hf_pairs.errors import InputError, setting
@@ -19,6 +20,7 @@ PREDICTIONS = "predictions.jsonl"
 BESIDE_THE_MODEL = (RESULTS, REPORT, PREDICTIONS)
 
 _LOCK = ".hf_pairs.lock"
+_held_locks: ContextVar[tuple[Path, ...]] = ContextVar("held_locks", default=())
 
 
 @contextmanager
@@ -29,27 +31,19 @@ def claimed(folder: Path, is_writer: bool = True) -> Iterator[None]:
         folder: It is made if need be, and removed again if it stays empty.
         is_writer: False in the processes of a run that write nothing, which claim nothing.
     """
-    if not is_writer:
+    lock_path = Path(os.path.realpath(folder), _LOCK)
+    if not is_writer or lock_path in _held_locks.get():  # a command's claim covers its trainer's
         yield
         return
     made = [path for path in (folder, *folder.parents) if not os.path.exists(path)]
-    lock_path = Path(os.path.realpath(folder), _LOCK)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(lock_path, timeout=0, is_singleton=True)  # one object, so that claims can nest
-        lock.acquire()
-    except Timeout as error:
-        raise InputError(f"Another run is using {folder}. Wait for it, or {_elsewhere()}.") from error
-    except OSError as error:
-        raise InputError(
-            f"Can't write to {folder}: {error.strerror}. Choose another {setting('output_dir')}."
-        ) from error
+    lock = _lock(folder, lock_path)
+    token = _held_locks.set((*_held_locks.get(), lock_path))
     try:
         yield
     finally:
-        if lock.lock_counter == 1:
-            with suppress(OSError):
-                lock_path.unlink()
+        _held_locks.reset(token)
+        with suppress(OSError):
+            lock_path.unlink()
         lock.release()
         for path in made:
             with suppress(OSError):
@@ -94,6 +88,18 @@ def clear_checkpoints(folder: Path, resuming: bool) -> None:
     for checkpoint in checkpoints(folder):
         if not (resuming and is_finished(checkpoint)):
             remove_checkpoint(checkpoint)
+
+
+def _lock(folder: Path, lock_path: Path) -> BaseFileLock:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(lock_path, timeout=0)
+        lock.acquire()
+    except Timeout as error:
+        raise InputError(f"Another run is using {folder}. Wait for it, or {_elsewhere()}.") from error
+    except OSError as error:
+        raise InputError(f"Can't write to {folder}: {error.strerror}. Fix that, or {_elsewhere()}.") from error
+    return lock
 
 
 def _check_inputs_survive(patterns: Iterable[str], replaced: Iterable[Path]) -> None:

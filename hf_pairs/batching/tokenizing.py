@@ -1,11 +1,13 @@
 """Tokenising texts of any length in bounded memory. A tokenizer holds about 100 bytes for each token of a batch."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from tokenizers import Encoding
-from transformers import PreTrainedTokenizerBase
+
+if TYPE_CHECKING:  # inference without transformers uses this module too
+    from transformers import PreTrainedTokenizerBase
 
 T = TypeVar("T")
 
@@ -30,7 +32,7 @@ def by_characters(items: Iterable[T], length: Callable[[T], int]) -> Iterator[li
 
 
 def tokenize_cut(
-    tokenizer: PreTrainedTokenizerBase, texts: Sequence[str], max_length: int
+    tokenizer: "PreTrainedTokenizerBase", texts: Sequence[str], max_length: int
 ) -> tuple[list[np.ndarray], int]:
     """Each text's token ids, cut to `max_length` as the `tokenizer` cuts them, and how many texts were cut."""
     batch = tokenizer(
@@ -44,19 +46,19 @@ def tokenize_cut(
     return [np.array(ids, np.int32) for ids in batch["input_ids"]], cut
 
 
-def clip(tokenizer: PreTrainedTokenizerBase, text: str, max_length: int) -> str:
+def clip(tokenizer: "PreTrainedTokenizerBase", text: str, max_length: int) -> str:
     """A long text without most of what the `tokenizer` would cut off, so that its `max_length` tokens are the same."""
     needed = max_length + _MARGIN
     characters = needed * _CHARACTERS_PER_TOKEN
     while 2 * characters < len(text):  # a smaller saving would not repay counting the tokens
         part = text[:characters] if tokenizer.truncation_side == "right" else text[-characters:]
-        if len(tokenizer(part, add_special_tokens=False, verbose=False)["input_ids"]) >= needed:
+        if len(tokenizer([part], add_special_tokens=False, verbose=False).encodings[0]) >= needed:
             return part
         characters *= 4
     return text
 
 
-def clip_pair(tokenizer: PreTrainedTokenizerBase, pair: tuple[str, str], max_length: int) -> tuple[str, str]:
+def clip_pair(tokenizer: "PreTrainedTokenizerBase", pair: tuple[str, str], max_length: int) -> tuple[str, str]:
     """A pair of long texts, cut well past `max_length`: the `tokenizer` builds every pairing of their overflows."""
     kept = 2 * max_length
     if max(map(len, pair)) < 4 * kept:

@@ -28,11 +28,15 @@ _OWNER_ONLY = 0o700
 def cached_vectors(encoder: Encoder, texts: Sequence[str], role: Role = None) -> np.ndarray:
     """[texts, dim] unit vectors. Only the texts that this very model has not seen lately are encoded.
 
+    A fast encoder makes vectors about as quickly as they could be read, so none of its are kept.
+
     Args:
         encoder: The model.
         texts: The texts.
         role: "query" or "document", for a model that has a prompt or a route for each.
     """
+    if encoder.is_fast:
+        return encoder.encode(list(texts), role=role)
     cache = _Cache(encoder.fingerprint(role))
     entries = np.empty(len(texts), [("key", "S16"), ("vector", "f4", (encoder.dim,))])
     entries["key"] = [xxhash.xxh3_128_digest(text.encode()) for text in texts]

@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,17 +13,17 @@ from hf_pairs.data.reading import Source
 from hf_pairs.data.texts import Texts, as_texts
 from hf_pairs.data.writing import atomic_write
 from hf_pairs.errors import InputError, setting
-from hf_pairs.inference.backends.choice import EncoderSource, encoder_backend
+from hf_pairs.inference.backends.choice import EncoderSource, encoder_backend, fast_backend
+from hf_pairs.inference.backends.fast import FastEncoder
+from hf_pairs.inference.backends.protocols import EncoderBackend, Runtime, at_unit_length, check_finite
 from hf_pairs.inference.backends.protocols import Role as Role
-from hf_pairs.inference.backends.protocols import Runtime, check_finite
 from hf_pairs.inference.progress import chunks, progress_bar
+from hf_pairs.inference.tokenizers import AnyTokenizer
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 logger = logging.getLogger(__name__)
-
-_SMALLEST_NORM = 1e-12
 
 
 class Encoder:
@@ -42,6 +41,8 @@ class Encoder:
         progress: Whether long jobs show a bar.
         device: Such as "cpu", "cuda:1" or "mps". By default an accelerator if there is one, and for a model in
             memory, where it is. Such a model is copied if it needs another device or precision.
+        fast: Whether to skip the transformer. A text's vector is then a weighted sum of the model's token
+            embeddings, made on the CPU whatever the `precision` and `device`. See `fit`.
         **options: Keywords of the stock `from_pretrained`, such as `revision` and `trust_remote_code`.
     """
 
@@ -52,10 +53,14 @@ class Encoder:
         precision: str = "fp32",
         progress: bool = True,
         device: str | None = None,
+        fast: bool = False,
         **options: Any,
     ) -> None:
         self.progress = progress
-        self.backend = encoder_backend(model, tokenizer, Runtime(precision, device), options)
+        runtime = Runtime(precision, device)
+        self.backend: EncoderBackend = (
+            fast_backend(model, options) if fast else encoder_backend(model, tokenizer, runtime, options)
+        )
         self._logs_cuts = isinstance(model, str | os.PathLike)  # a trainer counts those of its own model
 
     @property
@@ -69,20 +74,19 @@ class Encoder:
         return self.backend.max_seq_length
 
     @property
-    def tokenizer(self) -> "PreTrainedTokenizerBase":
+    def tokenizer(self) -> AnyTokenizer:
         """What splits the texts into tokens."""
         return self.backend.tokenizer
 
-    @cached_property
+    @property
     def plain_tokenizer(self) -> Tokenizer | None:
         """A copy of the tokenizer that neither cuts nor pads. None if the `tokenizers` library can't run it."""
-        inner = getattr(self.tokenizer, "backend_tokenizer", self.tokenizer)
-        if not isinstance(inner, Tokenizer):
-            return None
-        plain = Tokenizer.from_str(inner.to_str())
-        plain.no_truncation()
-        plain.no_padding()
-        return plain
+        return self.backend.plain_tokenizer
+
+    @property
+    def is_fast(self) -> bool:
+        """Whether vectors come from token embeddings alone, and so depend on the corpus given to `fit`."""
+        return isinstance(self.backend, FastEncoder)
 
     @property
     def device(self) -> str:
@@ -94,6 +98,22 @@ class Encoder:
         if self.plain_tokenizer is None:
             return self.max_seq_length
         return self.max_seq_length - len(self.plain_tokenizer.encode(self.backend.prompt(role)))
+
+    def fit(self, texts: Sequence[str]) -> np.ndarray:
+        """Suit a fast encoder to a corpus: from now on, the fewer of these `texts` have a token, the more it weighs.
+
+        Returns:
+            The texts' unit vectors, as [texts, dim]. A text with no tokens has zeros.
+
+        Raises:
+            InputError: If the encoder is not a fast one.
+        """
+        if not isinstance(self.backend, FastEncoder):
+            raise InputError(f"Only an encoder with {setting('fast', True)} is fitted to a corpus.")
+        with progress_bar(len(texts), "texts", self.progress) as bar:
+            vectors = self.backend.fit(texts, bar)
+        check_finite(vectors.sum(axis=1), "vectors")
+        return vectors
 
     def encode(self, texts: Source | Texts, normalize: bool = False, role: Role = None) -> np.ndarray:
         """The vectors that sentence-transformers gives, as [texts, dim] in float32.
@@ -124,7 +144,7 @@ class Encoder:
                 bar.update(len(chunk) - len(places))
                 check_finite(embedded.vectors, "vectors")
                 cut += embedded.cut
-                vectors = _at_unit_length(embedded.vectors) if normalize else embedded.vectors
+                vectors = at_unit_length(embedded.vectors) if normalize else embedded.vectors
                 yield vectors[[places[text] for text in chunk]]
         if cut and self._logs_cuts:
             limit = self.max_seq_length
@@ -145,8 +165,3 @@ class Encoder:
     def may_cut(self, text: str) -> bool:
         """Whether a text is over the limit."""
         return len(self.tokenizer.tokenize(text, verbose=False)) > self.max_seq_length - 2
-
-
-def _at_unit_length(vectors: np.ndarray) -> np.ndarray:
-    norms = np.linalg.norm(vectors, axis=1, keepdims=True)
-    return vectors / np.maximum(norms, _SMALLEST_NORM)

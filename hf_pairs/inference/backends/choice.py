@@ -3,10 +3,12 @@
 import os
 from typing import TYPE_CHECKING, TypeAlias
 
-from hf_pairs.errors import InputError, Unpackable
+from hf_pairs.errors import InputError, Unpackable, setting
 from hf_pairs.formats.files import ModelName, Options
 from hf_pairs.formats.saved import ModelKind, SavedModel
+from hf_pairs.inference.backends.fast import FastEncoder
 from hf_pairs.inference.backends.protocols import ClassifierBackend, EncoderBackend, Runtime
+from hf_pairs.inference.token_table import TokenTable
 
 if TYPE_CHECKING:
     from sentence_transformers import CrossEncoder, SentenceTransformer
@@ -44,6 +46,13 @@ def encoder_backend(
         from hf_pairs.inference.backends.library import LibraryEncoder
 
         return LibraryEncoder.load(saved, runtime)
+
+
+def fast_backend(model: EncoderSource, options: Options) -> FastEncoder:
+    """The backend with no transformer pass, for the saved `model` that these `options` of `from_pretrained` find."""
+    if not isinstance(model, str | os.PathLike):
+        raise InputError(f"{setting('fast', True)} takes a folder or a Hub id, not a {type(model).__name__}.")
+    return FastEncoder(TokenTable.load(model, options))
 
 
 def classifier_backend(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Self, TypeVar
 
 import numpy as np
@@ -16,6 +17,7 @@ from hf_pairs.formats.saved import SavedModel
 from hf_pairs.inference.backends.describing import model_fingerprint, stock_outputs
 from hf_pairs.inference.backends.protocols import Embedded, Pair, Role, Runtime, prompt_for
 from hf_pairs.inference.devices import advice_when_out_of_memory, place
+from hf_pairs.inference.tokenizers import plain_copy
 from hf_pairs.models.attention import without_cudnn_attention
 from hf_pairs.models.stock import quietly
 
@@ -38,6 +40,11 @@ class LibraryEncoder:
     def load(cls, saved: SavedModel, runtime: Runtime) -> Self:
         """Load a saved model for this `runtime`."""
         return cls(_load(SentenceTransformer, saved, runtime))
+
+    @cached_property
+    def plain_tokenizer(self) -> Tokenizer | None:
+        """A copy of the tokenizer that neither cuts nor pads."""
+        return plain_copy(self.tokenizer)
 
     def embed(self, texts: Sequence[str], role: Role, bar: tqdm) -> Embedded:
         """The vectors of texts in this `role`, counted on `bar`."""

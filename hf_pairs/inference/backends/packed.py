@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Self
 
 import numpy as np
+from tokenizers import Tokenizer
 from tqdm.auto import tqdm
 from transformers import PreTrainedTokenizerBase
 
@@ -17,6 +19,7 @@ from hf_pairs.inference.backends.describing import model_fingerprint, stock_outp
 from hf_pairs.inference.backends.protocols import Embedded, Outputs, Pair, Role, Runtime, prompt_for
 from hf_pairs.inference.batches import run_batches
 from hf_pairs.inference.devices import place
+from hf_pairs.inference.tokenizers import plain_copy
 from hf_pairs.models.base import PackedModel, load_tokenizer
 from hf_pairs.models.pair_classifier import PairClassifier, PairClassifierConfig
 from hf_pairs.models.sentence_encoder import SentenceEncoderModel
@@ -57,6 +60,11 @@ class PackedEncoder:
     def device(self) -> str:
         """Where the model is."""
         return str(self.model.device)
+
+    @cached_property
+    def plain_tokenizer(self) -> Tokenizer | None:
+        """A copy of the tokenizer that neither cuts nor pads."""
+        return plain_copy(self.tokenizer)
 
     def embed(self, texts: Sequence[str], role: Role, bar: tqdm) -> Embedded:
         """The vectors of texts in this `role`, counted on `bar`."""

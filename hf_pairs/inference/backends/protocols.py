@@ -2,22 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
+from tokenizers import Tokenizer
 from tqdm.auto import tqdm
 
 from hf_pairs.data.cells import Label
 from hf_pairs.errors import InputError, setting
-
-if TYPE_CHECKING:
-    from transformers import PreTrainedTokenizerBase
+from hf_pairs.inference.tokenizers import AnyTokenizer
 
 Role = Literal["query", "document"] | None
 Pair = tuple[str, str]
 
 PRECISIONS = ("fp32", "bf16", "fp16")
 
+_SMALLEST_NORM = 1e-12
 _PROMPT_NAMES: dict[Role, tuple[str, ...]] = {
     "query": ("query",),
     "document": ("document", "passage", "corpus"),
@@ -61,8 +61,12 @@ class EncoderBackend(Protocol):
         """The most tokens that are read of a text, the special ones included. Infinite if there is no limit."""
 
     @property
-    def tokenizer(self) -> "PreTrainedTokenizerBase":
+    def tokenizer(self) -> AnyTokenizer:
         """What splits the texts into tokens."""
+
+    @property
+    def plain_tokenizer(self) -> Tokenizer | None:
+        """The same rules, neither cutting nor padding. None if the `tokenizers` library can't run them."""
 
     @property
     def device(self) -> str:
@@ -107,7 +111,7 @@ class ClassifierBackend(Protocol):
         """The most tokens that are read of a pair, the special ones included."""
 
     @property
-    def tokenizer(self) -> "PreTrainedTokenizerBase":
+    def tokenizer(self) -> AnyTokenizer:
         """What splits the texts into tokens."""
 
     @property
@@ -124,6 +128,12 @@ def prompt_for(role: Role, prompts: Mapping[str, str], default_name: str | None)
         if name and prompts.get(name):
             return prompts[name]
     return ""
+
+
+def at_unit_length(vectors: np.ndarray) -> np.ndarray:
+    """[texts, dim] vectors, each scaled to unit length. One of zeros stays so."""
+    norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+    return vectors / np.maximum(norms, _SMALLEST_NORM)[:, None]
 
 
 def check_finite(values: np.ndarray, what: str) -> None:

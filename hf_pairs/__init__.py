@@ -10,8 +10,10 @@ _MODULES = {
     "Classifier": "inference.classifier",
     "DataCollatorForDenoising": "batching.collators",
     "DataCollatorForPairs": "batching.collators",
+    "Duplicates": "matching.duplicates",
     "Encoder": "inference.encoder",
     "InputError": "errors",
+    "Links": "matching.links",
     "PairArguments": "training.arguments",
     "PairClassifier": "models.pair_classifier",
     "PairClassifierConfig": "models.pair_classifier",
@@ -23,6 +25,7 @@ _MODULES = {
     "TsdaeTrainer": "training.tsdae.trainer",
     "evaluate": "evaluation.tasks",
     "find_duplicates": "matching.duplicates",
+    "find_links": "matching.links",
     "push": "publishing.hub",
     "read_table": "data.reading",
     "search": "matching.search",
@@ -38,7 +41,10 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
     from hf_pairs.evaluation.tasks import evaluate as evaluate
     from hf_pairs.inference.classifier import Classifier as Classifier
     from hf_pairs.inference.encoder import Encoder as Encoder
+    from hf_pairs.matching.duplicates import Duplicates as Duplicates
     from hf_pairs.matching.duplicates import find_duplicates as find_duplicates
+    from hf_pairs.matching.links import Links as Links
+    from hf_pairs.matching.links import find_links as find_links
     from hf_pairs.matching.search import search as search
     from hf_pairs.models.pair_classifier import PairClassifier as PairClassifier
     from hf_pairs.models.pair_classifier import PairClassifierConfig as PairClassifierConfig

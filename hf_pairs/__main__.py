@@ -1,3 +1,5 @@
+"""`python -m hf_pairs` is the `hf-pairs` command."""
+
 import sys
 
 from hf_pairs.cli import main

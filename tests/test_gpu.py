@@ -190,3 +190,21 @@ def numbers_in(text):
     numbers = []
     json.loads(text, parse_float=lambda number: numbers.append(float(number)))
     return numbers
+
+
+def test_device_cpu_leaves_the_gpu_alone(gpu, encoder_folder, classifier_folder, files):
+    if not gpu.simulated:
+        pytest.skip("only the simulated card says what it computed")
+    models = ["--model", encoder_folder, "--classifier", classifier_folder]
+    assert not gpu.call(on_the_cpu, "duplicates", *models, "--input", files / "texts.txt").product_dtypes
+
+
+def test_link_agrees_with_the_cpu(gpu, encoder_folder, files):
+    texts = (files / "texts.txt").read_text().splitlines()
+    Path("left.csv").write_text("text\n" + "".join(f'"{text}"\n' for text in texts[:40]))
+    Path("right.csv").write_text("text\n" + "".join(f'"{text} Thanks"\n' for text in texts[20:60]))
+    argv = ["link", "--model", encoder_folder, "--left", "left.csv", "--right", "right.csv", "--threshold", 0.9]
+    run = gpu.call(watch, *argv)
+    assert_ran_in("fp32", run, gpu)
+    found, expected = ({(row["id1"], row["id2"]) for row in each.rows} for each in (run, on_the_cpu(*argv)))
+    assert found and found == expected

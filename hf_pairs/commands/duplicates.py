@@ -1,31 +1,41 @@
-"""Find the texts that mean the same, as pairs and as the groups that those form."""
+"""Find the rows of a file that mean the same."""
 
 import logging
 from argparse import Namespace
 
-from hf_pairs import Classifier, Encoder
-from hf_pairs.commands.inputs import model_options, open_table
+from hf_pairs.commands import matching
+from hf_pairs.commands.inputs import open_table
 from hf_pairs.data.texts import Texts
 from hf_pairs.data.writing import write_rows
-from hf_pairs.matching.duplicates import GROUP_COLUMNS, LABEL_COLUMNS, PAIR_COLUMNS, find_duplicates
+from hf_pairs.matching.duplicates import find_duplicates
+from hf_pairs.matching.truth import read_truth
 
 logger = logging.getLogger(__name__)
 
 
 def run(flags: Namespace) -> None:
-
-    texts = Texts.read(open_table(flags), flags.text_columns, flags.id_column)
-
-    options = model_options(flags)
-    classifier = Classifier(flags.classifier, **options) if flags.classifier else None
+    """Run the command."""
+    table = open_table(flags)
+    matching.check_no_answers_are_replaced(flags)
+    texts = Texts.read(table, flags.text_columns, flags.id_column)
+    truth = flags.truth and read_truth(flags.truth, texts)
     found = find_duplicates(
-        Encoder(flags.model, **options), texts, classifier, flags.threshold, flags.top_k, flags.min_cosine
+        matching.load_encoder(flags),
+        texts,
+        classifier=matching.load_classifier(flags),
+        threshold=flags.threshold,
+        top_k=flags.top_k,
+        min_cosine=flags.min_cosine,
+        min_probability=flags.min_probability,
+        same=flags.same,
+        labels=flags.labels,
+        keep=flags.keep,
     )
-    if flags.to_label is None:
-        write_rows(found.pairs(), flags.output, PAIR_COLUMNS)
-    else:
-        write_rows(found.to_label(flags.to_label), flags.output, LABEL_COLUMNS)
+    matching.write_result(found, flags)
     if flags.groups:
-        write_rows(found.groups(), flags.groups, GROUP_COLUMNS)
-    counts = (len(found.accepted[0]), found.threshold, len(texts.texts), found.group_numbers.max())
-    logger.info("%d duplicate pair(s) at a threshold of %.3g; the %d texts form %d groups", *counts)
+        write_rows(found.groups(), flags.groups, found.group_columns)
+    if flags.deduplicated:
+        matching.write_own_rows(found.kept_rows(), flags.deduplicated, texts)
+    logger.info("%s", found.summary())
+    if truth:
+        logger.info("Against %s: %s", flags.truth, found.score(truth))

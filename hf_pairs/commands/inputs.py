@@ -44,15 +44,7 @@ def read_options(flags: Namespace) -> ReadOptions:
 
 def model_options(flags: Namespace) -> ModelOptions:
     """What the flags say about how to run a model."""
-    quiet_libraries()
     return ModelOptions(precision=flags.precision, device=flags.device, trust_remote_code=flags.trust_remote_code)
-
-
-def quiet_libraries() -> None:
-    """No bar for loading and saving weights, which takes a moment."""
-    from transformers.utils import logging
-
-    logging.set_tqdm_hook(lambda factory, args, options: factory(*args, **options | {"disable": True}))
 
 
 def check_outputs(flags: Namespace) -> None:

@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import fields
 from typing import Any, NoReturn
 
+from hf_pairs.defaults import DEFAULT_ENCODER
 from hf_pairs.errors import InputError
 from hf_pairs.training.options import Options, PairOptions, TsdaeOptions
 
 VERBS = {
-    "duplicates": "find the texts that mean the same",
+    "duplicates": "find the rows of a file that mean the same",
+    "link": "find which rows of one file match rows of another",
     "search": "find the texts nearest to a query",
     "encode": "turn texts into vectors",
     "tsdae": "train a sentence encoder from unlabelled text",
@@ -30,6 +32,7 @@ class Parser(argparse.ArgumentParser):
         super().__init__(prog, allow_abbrev=False, **options)
 
     def error(self, message: str) -> NoReturn:
+        """Raise, where argparse would print its usage and exit."""
         raise InputError(f"{message}. See `{self.prog} --help`.")
 
     def parse(self, argv: Sequence[str]) -> argparse.Namespace:
@@ -84,33 +87,46 @@ def _show_trainer_help(parser: Parser, options: type[Options]) -> None:
 
 
 def _duplicates(parser: Parser) -> None:
-    _add_model(parser)
     _add_table(parser, "--input", "the texts")
-    parser.add_argument("--id_column", help="the column of ids (default: `id`, or else row numbers)")
-    parser.add_argument("--classifier", help="a pair classifier that decides on the encoder's candidates")
-    parser.add_argument("--threshold", type=float, help="default: the classifier's saved one, or a cosine of 0.85")
-    parser.add_argument("--top_k", type=count, default=5, help="neighbours proposed for each text (default: 5)")
-    parser.add_argument("--min_cosine", type=float, default=0.6, help="of a pair that a classifier sees (default: 0.6)")
-    parser.add_argument("--to_label", type=count, metavar="N", help="write the N candidates most worth a label instead")
-    parser.add_argument("--groups", help="a file for every input row with its group, and whether to keep it")
+    _add_id_column(parser)
     _add_output(parser)
+    parser.add_argument("--deduplicated", metavar="FILE", help="a file for the rows that stay, with every column")
+    parser.add_argument("--groups", metavar="FILE", help="a file for every row with its group, and whether it stays")
+    parser.add_argument(
+        "--keep", choices=("first", "last", "longest"), default="first", help="which row stays (default: first)"
+    )
+    _add_matching(parser)
+
+
+def _link(parser: Parser) -> None:
+    parser.add_argument("--left", metavar="FILE", nargs="+", required=True, help=f"the rows of `id1`: {_SOURCES}")
+    parser.add_argument("--right", metavar="FILE", nargs="+", required=True, help="the rows of `id2`")
+    _add_reading(parser)
+    parser.add_argument("--right_columns", nargs="+", help="the columns of text in --right, if they have other names")
+    _add_id_column(parser)
+    _add_output(parser)
+    parser.add_argument("--one_to_one", action="store_true", help="give each row one partner at most")
+    parser.add_argument("--unmatched", metavar="FILE", help="a file for the left rows that match nothing")
+    _add_matching(parser)
 
 
 def _search(parser: Parser) -> None:
-    _add_model(parser)
+    _add_encoder(parser)
     _add_table(parser, "--corpus", "the texts to search")
-    parser.add_argument("--id_column", help="the column of ids (default: `id`, or else row numbers)")
+    _add_id_column(parser)
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("--query", nargs="+", action="extend", help="one or more texts to search for")
     source.add_argument("--query_file", help="a file of them")
-    parser.add_argument("--query_columns", nargs="+", help="the columns of text in --query_file")
+    parser.add_argument("--query_columns", nargs="+", help="the columns of text in --query_file, if they differ")
     parser.add_argument("--top_k", type=count, default=10, help="hits for each query (default: 10)")
+    parser.add_argument("--threshold", type=float, help="the least score of a hit")
+    _add_fast(parser)
     parser.add_argument("--classifier", help="a pair classifier that re-ranks the hits")
     _add_output(parser)
 
 
 def _encode(parser: Parser) -> None:
-    _add_model(parser)
+    _add_encoder(parser)
     _add_table(parser, "--input", "the texts")
     parser.add_argument("--output", required=True, help="a .npy file, whose row i is text i")
     parser.add_argument("--normalize", action="store_true", help="scale each vector to unit length")
@@ -118,7 +134,8 @@ def _encode(parser: Parser) -> None:
 
 
 def _predict(parser: Parser) -> None:
-    _add_model(parser)
+    parser.add_argument("--model", required=True, help="a pair classifier: a folder or a Hub id")
+    _add_runtime(parser)
     _add_table(parser, "--input", "the pairs")
     _add_output(parser)
     parser.add_argument("--threshold", type=float, help="in place of the one saved with the model")
@@ -147,6 +164,7 @@ def _push(parser: Parser) -> None:
 
 _FLAGS: dict[str, Callable[[Parser], None]] = {
     "duplicates": _duplicates,
+    "link": _link,
     "search": _search,
     "encode": _encode,
     "predict": _predict,
@@ -158,8 +176,29 @@ _FLAGS: dict[str, Callable[[Parser], None]] = {
 # Flags that several verbs share.
 
 
-def _add_model(parser: Parser) -> None:
-    parser.add_argument("--model", required=True, help="a folder or a Hub id")
+def _add_matching(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--same", metavar="COLUMN", nargs="+", help="compare only rows that agree in these columns")
+    add("--min_probability", type=float, metavar="P", help="the least probability of a match; higher is stricter")
+    add("--to_label", type=count, metavar="N", help="write N questions to answer, in place of the pairs")
+    add("--seed", type=natural, default=0, help="another one draws other questions")
+    add("--labels", metavar="FILE", nargs="+", action="extend", help="answers to learn from: id1, id2 and label")
+    add("--report", metavar="PAGE.html", help="a page on which to review the result and answer questions")
+    add("--truth", metavar="FILE", help="known groups (id, group) or matches (id1, id2) to score the result by")
+    add("--threshold", type=float, help="let the plain cosine alone decide, or the classifier's score, at this value")
+    add("--classifier", help="a pair classifier that decides, or with --labels that adds its evidence")
+    add("--min_cosine", type=float, default=0.6, help="of a pair that the classifier reads (default: 0.6)")
+    add("--top_k", type=count, help="neighbours of each text (default: 10, or 5 for a plain cosine or a classifier)")
+    _add_fast(parser)
+    _add_encoder(parser)
+
+
+def _add_fast(parser: Parser) -> None:
+    parser.add_argument("--fast", action="store_true", help="use the model's token embeddings, and no transformer pass")
+
+
+def _add_encoder(parser: Parser) -> None:
+    parser.add_argument("--model", default=DEFAULT_ENCODER, help=f"a folder or a Hub id (default: {DEFAULT_ENCODER})")
     _add_runtime(parser)
 
 
@@ -171,6 +210,10 @@ def _add_runtime(parser: Parser) -> None:
 
 def _add_table(parser: Parser, flag: str, contents: str) -> None:
     parser.add_argument(flag, dest="table", metavar="FILE", nargs="+", required=True, help=f"{contents}: {_SOURCES}")
+    _add_reading(parser)
+
+
+def _add_reading(parser: Parser) -> None:
     parser.add_argument("--text_columns", nargs="+", help="the columns of text (default: found by their usual names)")
     parser.add_argument("--label_column", help="the column of labels, where they are used")
     parser.add_argument("--encoding", help="of a text file, such as utf-8 or cp1250 (default: detected)")
@@ -178,17 +221,30 @@ def _add_table(parser: Parser, flag: str, contents: str) -> None:
     parser.add_argument("--no_header", action="store_true", help="the first row is data; columns are named 1, 2, 3")
 
 
+def _add_id_column(parser: Parser) -> None:
+    parser.add_argument("--id_column", help="the column of ids (default: `id`, or else row numbers)")
+
+
 def _add_output(parser: Parser) -> None:
     parser.add_argument("--output", help="a .jsonl, .csv, .tsv, .xlsx or .parquet file (default: JSON Lines on stdout)")
 
 
 def boolean(text: str) -> bool:
+    """A flag's value of `true` or `false`."""
     if text.lower() not in ("true", "false"):
         raise ValueError(text)
     return text.lower() == "true"
 
 
+def natural(text: str) -> int:
+    """A flag's value that is a whole number of 0 or more."""
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"found {text!r}, and expected a whole number")
+    return int(text)
+
+
 def count(text: str) -> int:
+    """A flag's value that is a whole number of 1 or more."""
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"found {text!r}, and expected a whole number of 1 or more")
     return int(text)

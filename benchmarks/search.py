@@ -90,8 +90,9 @@ def million(data: Path, scratch: Path, _: Any) -> dict[str, Any]:
 
 def index(data: Path, scratch: Path, _: Any) -> dict[str, Any]:
     """The share of exact search's five nearest that the FAISS index finds, among all of the unlabelled texts."""
-    from hf_pairs import Encoder
     from hf_pairs.matching.neighbours import approximate_neighbours, exact_neighbours
+
+    from hf_pairs import Encoder
 
     texts = {line for file in data.glob("*/sentences.txt") for line in file.read_text(encoding="utf-8").splitlines()}
     vectors = Encoder(MINILM, precision="bf16").encode(sorted(texts), normalize=True)

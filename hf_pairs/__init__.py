@@ -11,6 +11,7 @@ _MODULES = {
     "DataCollatorForDenoising": "batching.collators",
     "DataCollatorForPairs": "batching.collators",
     "Duplicates": "matching.duplicates",
+    "DataCollatorForSiamese": "batching.collators",
     "Encoder": "inference.encoder",
     "InputError": "errors",
     "Links": "matching.links",
@@ -18,6 +19,8 @@ _MODULES = {
     "PairClassifier": "models.pair_classifier",
     "PairClassifierConfig": "models.pair_classifier",
     "PairTrainer": "training.pairs.trainer",
+    "SiameseClassifier": "models.siamese",
+    "SiameseConfig": "models.siamese",
     "Texts": "data.texts",
     "TsdaeArguments": "training.arguments",
     "TsdaeConfig": "models.tsdae",
@@ -35,6 +38,7 @@ _MODULES = {
 if TYPE_CHECKING:  # the same names, for editors and type checkers
     from hf_pairs.batching.collators import DataCollatorForDenoising as DataCollatorForDenoising
     from hf_pairs.batching.collators import DataCollatorForPairs as DataCollatorForPairs
+    from hf_pairs.batching.collators import DataCollatorForSiamese as DataCollatorForSiamese
     from hf_pairs.data.reading import read_table as read_table
     from hf_pairs.data.texts import Texts as Texts
     from hf_pairs.errors import InputError as InputError
@@ -48,6 +52,8 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
     from hf_pairs.matching.search import search as search
     from hf_pairs.models.pair_classifier import PairClassifier as PairClassifier
     from hf_pairs.models.pair_classifier import PairClassifierConfig as PairClassifierConfig
+    from hf_pairs.models.siamese import SiameseClassifier as SiameseClassifier
+    from hf_pairs.models.siamese import SiameseConfig as SiameseConfig
     from hf_pairs.models.tsdae import TsdaeConfig as TsdaeConfig
     from hf_pairs.models.tsdae import TsdaeModel as TsdaeModel
     from hf_pairs.publishing.hub import push as push

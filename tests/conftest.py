@@ -121,5 +121,5 @@ def encoder_folder(tiny, files):
 def classifier_folder(tiny, files):
     flags = ["--model_name_or_path", tiny(), "--train_file", files / "pairs.jsonl", "--learning_rate", 3e-3]
     flags += ["--test_file", files / "held.jsonl", "--threshold", "f1", "--output_dir", files / "classifier"]
-    assert main(list(map(str, ["pair-cls", *flags]))) == 0
+    assert main(list(map(str, ["pair-cls", "--architecture", "cross", *flags]))) == 0
     return str(files / "classifier")

@@ -16,6 +16,7 @@ RUNS = {
     "fast": {"recipe": "fast"},
     "paper": {"recipe": "paper"},
     "streaming": {"streaming": True, "max_steps": 10},
+    "siamese": {"architecture": "siamese", "threshold": "f1"},
     "pairs": {"symmetric": True, "freeze_layers": 1, "class_weights": "balanced"},
 }
 
@@ -30,6 +31,8 @@ def train(name, model, folder, resume=None, **more):
         trainer = PairTrainer(
             PairClassifier.from_encoder(model), PairArguments(**flags), PAIRS[:51], PAIRS[99:200], PAIRS[200:301]
         )
+    elif name == "siamese":  # cross-validated
+        trainer = PairTrainer(None, PairArguments(model_name_or_path=model, **flags), PAIRS[:51])
     else:
         trainer = TsdaeTrainer(TsdaeModel.from_encoder(model), TsdaeArguments(**flags), TEXTS[:51], TEXTS[99:200])
     trainer.train(resume)

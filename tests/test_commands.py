@@ -20,7 +20,7 @@ from hf_pairs.publishing import export
 @pytest.fixture
 def pair_cls(cli, tiny, files):
     usual = ["pair-cls", "--model_name_or_path", tiny(), "--train_file", files / "pairs.jsonl", "--max_steps", 2]
-    return lambda *flags: cli(*usual, *flags)
+    return lambda *flags: cli(*usual, "--architecture", "cross", *flags)
 
 
 def contents(folder):
@@ -92,6 +92,7 @@ def test_with_no_data_or_folder_each_run_uses_the_sample_and_gets_its_own(cli, t
 def test_a_config_file_holds_flags_and_later_flags_win(cli, tiny, files, name):
     config = {"model_name_or_path": tiny(), "train_file": str(files / "pairs.jsonl"), "max_steps": 1, "symmetric": True}
     config |= {"text_columns": ["sentence2", "sentence1"], "output_dir": "out", "threshold": 0.2, "save_strategy": "no"}
+    config["architecture"] = "cross"
     as_yaml = "".join(f"{key}: {value}\n" for key, value in config.items())
     Path(name).write_text(json.dumps(config) if name.endswith("json") else as_yaml)
     assert cli("pair-cls", name, "--threshold", 0.3).json["threshold"] == 0.3

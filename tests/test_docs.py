@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 from tiny import PAIRS, TEXTS
 
-from hf_pairs.commands import pair_cls, tsdae
+from hf_pairs.commands import tsdae
+from hf_pairs.training.pairs import architectures
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -24,8 +25,8 @@ def steps(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(steps(page))], ids=lambda page: page.name)
 def test_the_page_runs(page, cli, tiny, encoder_folder, classifier_folder, monkeypatch):
-    for command in (tsdae, pair_cls):
-        monkeypatch.setattr(command, "DEFAULT_MODEL", tiny())
+    monkeypatch.setattr(tsdae, "DEFAULT_MODEL", tiny())
+    monkeypatch.setattr(architectures, "DEFAULT_MODELS", {"cross": tiny(), "siamese": encoder_folder})
     Path("hf_pairs").symlink_to(ROOT / "hf_pairs")
     Path("tickets.txt").write_text("\n".join(TEXTS[::4]))
     for name, rows in (("pairs", PAIRS[:100]), ("test", PAIRS[100:140])):

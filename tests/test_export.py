@@ -112,8 +112,8 @@ def test_exports_and_checkpoints_outlive_the_base_model_and_carry_a_version(tiny
     for path in map(Path, ("out/hf_pairs.json", "kept/config.json")):
         config = json.loads(path.read_text())
         assert config["format_version"] == 1
-        path.write_text(json.dumps(config | {"format_version": 2}))
-        with pytest.raises(InputError, match="format version 2"):
+        path.write_text(json.dumps(config | {"format_version": 3}))
+        with pytest.raises(InputError, match="format version 3"):
             TsdaeModel.from_pretrained(path.parent)
 
 

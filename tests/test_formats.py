@@ -9,15 +9,30 @@ import torch
 from safetensors.torch import load_file
 from tiny import assert_same
 
-from hf_pairs import Classifier, Encoder, PairArguments, PairClassifier, TsdaeArguments, TsdaeModel
+from hf_pairs import Classifier, Encoder, PairArguments, PairClassifier, SiameseClassifier, TsdaeArguments, TsdaeModel
 from hf_pairs.formats.saved import FORMAT_VERSION
 
 FORMATS = Path(__file__).with_name("formats")
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
-def stored(request):
-    return FORMATS / str(request.param)
+@pytest.fixture
+def stored():
+    return FORMATS / "1"
+
+
+def test_each_version_has_stored_models():
+    assert {path.name for path in FORMATS.iterdir()} == {str(version + 1) for version in range(FORMAT_VERSION)}
+
+
+@pytest.mark.parametrize("form", ["export", "checkpoint"])
+def test_a_stored_siamese_model_opens_whole(form):
+    folder = FORMATS / "2" / f"siamese-{form}"
+    expected = json.loads((FORMATS / "2/expected.json").read_text())
+    weights = load_file(FORMATS / "2/siamese-checkpoint/model.safetensors")
+    assert_same(dict(SiameseClassifier.from_pretrained(folder).state_dict()), weights, 0)
+    assert_same(Encoder(folder).encode(expected["texts"]).tolist(), expected["vectors"])
+    (row,) = Classifier(folder).predict([tuple(expected["texts"])])
+    assert row["prediction"] == expected["prediction"] and row["probability"] == pytest.approx(expected["probability"])
 
 
 @pytest.mark.parametrize("form", ["export", "checkpoint"])

@@ -65,7 +65,8 @@ def training(files):
     def command(verb, model, output_dir, *flags):
         inputs = ["--model_name_or_path", model, "--train_file", files / TRAIN_FILES[verb], "--max_train_samples", 64]
         schedule = ["--max_steps", STEPS, "--per_device_train_batch_size", 4, "--learning_rate", 1e-3, "--dropout", 0]
-        return [verb, *inputs, *schedule, "--output_dir", output_dir, *flags]
+        own = ["--architecture", "cross"] if verb == "pair-cls" else []
+        return [verb, *inputs, *schedule, *own, "--output_dir", output_dir, *flags]
 
     return command
 

@@ -80,6 +80,7 @@ def test_the_default_precision_follows_the_card(gpu, old_gpu):
 @pytest.mark.parametrize(("before", "after"), [("true", "false"), ("false", "true")])
 def test_a_run_resumes_under_another_precision(gpu_cli, tiny, files, before, after):
     flags = ["pair-cls", "--model_name_or_path", tiny(), "--train_file", files / "pairs.jsonl", "--max_steps", 3]
+    flags += ["--architecture", "cross"]
     unbroken = gpu_cli(*flags, "--save_steps", 2, "--output_dir", "first", "--fp16", before).json
     assert Path("first/checkpoint-2/scaler.pt").exists() == (before == "true")
     resumed = gpu_cli(*flags, "--resume_from_checkpoint", "first/checkpoint-2", "--fp16", after).json

@@ -36,6 +36,8 @@ def train(kind, base, folder):
     data = folder.with_suffix(".jsonl")
     data.write_text("".join(json.dumps(row) + "\n" for row in rows))
     flags = ["--model_name_or_path", base, "--train_file", data, "--output_dir", folder, "--max_steps", 1, "--use_cpu"]
+    if verb == "pair-cls":
+        flags += ["--architecture", "cross"]
     assert main([verb, *map(str, flags)]) == 0
     return str(folder)
 

@@ -33,6 +33,7 @@ def test_two_processes_at_batch_4_equal_one_at_batch_8(tiny):
         assert_same(weights, expected, 2e-5)
         assert results["eval_loss"] == pytest.approx(alone["eval_loss"], abs=1e-4)
     assert results["test_samples"] == len(Path("two/pairs/predictions.jsonl").read_text().splitlines()) == 101
+    assert first["siamese"][1]["beats_baseline"]  # or both runs would have ended on the starting weights
     assert_same(first["resumed"][0], first["default"][0], 1e-6)
     assert_same(first["compiled"][0], second["compiled"][0], 0)
     assert_same(first["compiled"][0], first["fast"][0], 2e-5)

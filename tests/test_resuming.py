@@ -48,7 +48,7 @@ def weights(folder):
 def command(request, tiny, files):
     own = {
         "tsdae": ["--train_file", files / "texts.txt", "--anchor", 1, "--similarity_file", files / "held.jsonl"],
-        "pair-cls": ["--train_file", files / "pairs.jsonl", "--symmetric"],
+        "pair-cls": ["--train_file", files / "pairs.jsonl", "--architecture", "cross", "--symmetric"],
     }[request.param]
     usual = ["--per_device_train_batch_size", 16, "--gradient_accumulation_steps", 2, "--learning_rate", 1e-3]
     return [request.param, "--model_name_or_path", tiny(), *own, *usual, "--max_steps", 200, "--eval_steps", 32]

@@ -22,7 +22,7 @@ from hf_pairs.batching.packing import (
     token_places,
     unflatten,
 )
-from hf_pairs.batching.tokenizing import clip_pair
+from hf_pairs.batching.tokenizing import clip, clip_pair
 from hf_pairs.batching.words import FIXED, tokenize_words
 from hf_pairs.errors import InputError, setting
 
@@ -34,6 +34,7 @@ Columns = dict[str, list[Any]]  # as `Dataset.map` takes them
 _STATIC_BAG_STEP = 256
 _WORD_MARKS = "Ġ▁"  # with which some tokenizers begin the first token of a word
 _SWAPPED = "swapped_"
+_SECOND = "second_"
 
 
 @dataclass
@@ -205,9 +206,12 @@ class DataCollatorForPairs:
             batch["labels"] = _labels(examples, label_column)
         return batch
 
+    @property
+    def _last_column(self) -> str:
+        return f"{_SWAPPED}input_ids" if self.symmetric else "input_ids"
+
     def _tokenized(self, examples: Sequence[Example]) -> Sequence[Example]:
-        needed = f"{_SWAPPED}input_ids" if self.symmetric else "input_ids"
-        if needed in examples[0]:
+        if self._last_column in examples[0]:
             return examples
         if not {"sentence1", "sentence2"} <= examples[0].keys():
             raise InputError(f"Expected `sentence1` and `sentence2` columns, but got {list(examples[0])}.")
@@ -222,6 +226,41 @@ class DataCollatorForPairs:
         if "epoch" not in examples[0]:
             return [(example, prefix) for prefix in ("", _SWAPPED) for example in examples]
         return [(example, _SWAPPED if (example["epoch"] + example["row"]) % 2 else "") for example in examples]
+
+
+@dataclass
+class DataCollatorForSiamese(DataCollatorForPairs):
+    """Packs pairs for `SiameseClassifier`: each text as a sequence of its own, with `starts` as [2, pairs].
+
+    Attributes:
+        max_length: The most tokens that each text keeps.
+        prompt: What the encoder puts before every text.
+        lower_case: Whether the encoder reads texts in lower case.
+    """
+
+    prompt: str = ""
+    lower_case: bool = False
+
+    def tokenize(self, first: Sequence[str], second: Sequence[str]) -> Columns:
+        """Columns to cache for the pairs of `first` and `second`."""
+        limit = _max_length(self)
+        texts = [self.prompt + text for text in (*first, *second)]
+        if self.lower_case:
+            texts = [text.lower() for text in texts]
+        batch = self.tokenizer([clip(self.tokenizer, text, limit) for text in texts], truncation=True, max_length=limit)
+        is_cut = np.array([bool(encoding.overflowing) for encoding in batch.encodings])
+        return {
+            "input_ids": batch["input_ids"][: len(first)],
+            self._last_column: batch["input_ids"][len(first) :],
+            "truncated": is_cut.reshape(2, -1).any(axis=0).tolist(),
+        }
+
+    @property
+    def _last_column(self) -> str:
+        return f"{_SECOND}input_ids"
+
+    def _orders(self, examples: Sequence[Example]) -> list[tuple[Example, str]]:
+        return [(example, prefix) for prefix in ("", _SECOND) for example in examples]
 
 
 def _max_length(collator: DataCollatorForDenoising | DataCollatorForPairs) -> int:

@@ -4,8 +4,8 @@ import logging
 from argparse import Namespace
 from collections.abc import Mapping
 
-from hf_pairs.commands.inputs import model_options, open_files, open_table
-from hf_pairs.data.texts import Texts
+from hf_pairs.commands.inputs import model_options, open_table, read_options
+from hf_pairs.data.pairs import IdTables
 from hf_pairs.data.writing import to_json, write_json
 from hf_pairs.evaluation.similarity import load_model
 from hf_pairs.evaluation.tasks import read_task
@@ -17,11 +17,12 @@ logger = logging.getLogger(__name__)
 def run(flags: Namespace) -> None:
     """Read the data once, and score each model on it."""
     table = open_table(flags)
-    left, right = _tables_of_ids(flags)
+    left, right = IdTables.read(flags, read_options(flags))
     task = read_task(
         table, flags.text_columns, flags.label_column, positive_label=flags.positive_label, left=left, right=right
     )
-    scores = {name: task.score(load_model(name, **model_options(flags))) for name in flags.model}
+    options = model_options(flags)
+    scores = {name: task.score(load_model(name, task.is_about_pairs, **options)) for name in flags.model}
     if len(scores) > 1:
         logger.info("%s", _side_by_side(scores))
     result = scores if len(scores) > 1 else scores[flags.model[0]]
@@ -29,18 +30,6 @@ def run(flags: Namespace) -> None:
         write_json(flags.output, result)
     else:
         print(to_json(result))
-
-
-def _tables_of_ids(flags: Namespace) -> tuple[Texts | None, Texts | None]:
-    left = right = None
-    if flags.left:
-        table = open_files(flags.left, flags, flags.text_columns)
-        left = Texts.read(table, flags.text_columns, flags.id_column)
-    if flags.right:
-        columns = flags.right_columns or flags.text_columns
-        table = open_files(flags.right, flags, columns)
-        right = Texts.read(table, columns, flags.id_column, columns_setting="right_columns")
-    return left, right
 
 
 def _side_by_side(scores: Mapping[str, Scores]) -> str:

@@ -1,4 +1,4 @@
-"""What the two training commands share: their flags, their starting model, and how they end."""
+"""What the two training commands share: their flags, and how they end."""
 
 import argparse
 import json
@@ -11,22 +11,19 @@ from typing import TypeVar
 
 import datasets
 import yaml
-from transformers import HfArgumentParser, PreTrainedTokenizerBase, set_seed
+from transformers import HfArgumentParser
 from transformers.hf_argparser import string_to_bool
 from transformers.utils import logging as transformers_logging
 
 from hf_pairs.commands.parsers import Parser
 from hf_pairs.data.writing import to_json
 from hf_pairs.errors import InputError, Interrupted
-from hf_pairs.models.base import PackedModel, load_tokenizer
 from hf_pairs.publishing.access import resolve_repository
 from hf_pairs.training import folders
 from hf_pairs.training.arguments import Arguments
-from hf_pairs.training.checkpoints import checkpoint_to_resume
 from hf_pairs.training.trainer import PackedTrainer
 
 Args = TypeVar("Args", bound=Arguments)
-Model = TypeVar("Model", bound=PackedModel)
 
 _CONFIG_ENDINGS = (".json", ".yaml", ".yml")
 
@@ -49,28 +46,6 @@ def names_data(args: Arguments) -> bool:
     """Return whether `args` say anything of data. A run that names none trains on the built-in sample."""
     files = (args.train_file, args.validation_file, args.test_file)
     return bool(any(files) or args.dataset_name or args.dataset_config_name)
-
-
-def load_start(
-    model_class: type[Model], args: Arguments, default: str, **settings: object
-) -> tuple[Model, PreTrainedTokenizerBase]:
-    """Load the model and its tokenizer: from the checkpoint when resuming, so that the base model needn't be there.
-
-    Args:
-        model_class: The kind of model.
-        args: Names the starting model, or the checkpoint.
-        default: The starting model if `args` name none.
-        **settings: For `from_encoder`.
-    """
-    set_seed(args.seed)
-    checkpoint = checkpoint_to_resume(str(args.output_dir), args.resume_from_checkpoint)
-    if checkpoint:
-        args.resume_from_checkpoint = str(checkpoint)
-    if checkpoint and not args.trust_remote_code:  # a model's own code is only in the base model
-        return model_class.from_pretrained(checkpoint), load_tokenizer(checkpoint)
-    name = args.model_name_or_path or default
-    model = model_class.from_encoder(name, **settings, trust_remote_code=args.trust_remote_code)
-    return model, load_tokenizer(name, trust_remote_code=args.trust_remote_code)
 
 
 def train_and_save(trainer: PackedTrainer, argv: Sequence[str]) -> None:

@@ -3,11 +3,12 @@
 import logging
 from argparse import Namespace
 
-from hf_pairs.commands.training import load_start, names_data, started, train_and_save
+from hf_pairs.commands.training import names_data, started, train_and_save
 from hf_pairs.data import sample
 from hf_pairs.models.tsdae import TsdaeModel
 from hf_pairs.reports.run import EncoderEvidence
 from hf_pairs.training.arguments import TsdaeArguments
+from hf_pairs.training.starts import load_start
 from hf_pairs.training.tsdae.splits import TsdaeSplits
 from hf_pairs.training.tsdae.trainer import TsdaeTrainer
 

@@ -2,16 +2,48 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self, SupportsIndex
+from typing import NamedTuple, Protocol, Self, SupportsIndex
 
 import numpy as np
 
 from hf_pairs.data.cells import Label, parse_labels
 from hf_pairs.data.columns import find_id_pair, find_pair
 from hf_pairs.data.ids import find_label_column, read_id_pairs
-from hf_pairs.data.reading import Source, read_table
+from hf_pairs.data.reading import ReadOptions, Source, read_files, read_table
 from hf_pairs.data.table import Table
 from hf_pairs.data.texts import Texts, listed
+
+
+class IdTableFlags(Protocol):
+    """The flags that name the tables of some id pairs, and their columns."""
+
+    left: list[str] | None
+    right: list[str] | None
+    text_columns: list[str] | None
+    right_columns: list[str] | None
+    id_column: str | None
+
+
+class IdTables(NamedTuple):
+    """The tables that the `left` and the `right` ids of some pairs refer to. Either alone serves both sides."""
+
+    left: Texts | None = None
+    right: Texts | None = None
+
+    @classmethod
+    def read(cls, flags: IdTableFlags, options: ReadOptions) -> "IdTables":
+        """Read the files that `flags` name, if any, which were saved as `options` say."""
+
+        def read(patterns: list[str] | None, columns: list[str] | None, columns_setting: str) -> Texts | None:
+            if not patterns:
+                return None
+            table = read_files(patterns, [*listed(columns), flags.id_column], options)
+            return Texts.read(table, columns, flags.id_column, columns_setting=columns_setting)
+
+        return cls(
+            read(flags.left, flags.text_columns, "text_columns"),
+            read(flags.right, flags.right_columns or flags.text_columns, "right_columns"),
+        )
 
 
 @dataclass
@@ -101,6 +133,16 @@ class Pairs:
             second=[self.second[row] for row in rows],
             labels=[self.labels[row] for row in rows],
             places=[self.places[row] for row in rows],
+        )
+
+    def joined(self, other: Self) -> Self:
+        """These pairs, and then the `other` ones."""
+        return replace(
+            self,
+            first=self.first + other.first,
+            second=self.second + other.second,
+            labels=self.labels + other.labels,
+            places=self.places + other.places,
         )
 
     def have_both_texts(self) -> np.ndarray:

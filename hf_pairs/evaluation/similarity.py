@@ -13,13 +13,14 @@ from hf_pairs.inference.encoder import Encoder, Role
 Model = Encoder | Classifier
 
 
-def load_model(
-    name: str | os.PathLike[str], precision: str = "fp32", device: str | None = None, **options: Any
-) -> Model:
-    """An encoder or a classifier, whichever the folder or Hub id `name` holds. The rest is passed on to it."""
-    kind = SavedModel.read(name, **options).kind
-    model_class = Classifier if kind is ModelKind.CLASSIFIER else Encoder
-    return model_class(name, precision=precision, device=device, **options)
+def load_model(name: str | os.PathLike[str], for_pairs: bool, **options: Any) -> Model:
+    """An encoder or a classifier, whichever the folder or Hub id `name` holds, with these `options`.
+
+    A siamese model is both, and is loaded as a classifier if it is `for_pairs`.
+    """
+    saved = SavedModel.read(name)
+    is_classifier = saved.kind is ModelKind.CLASSIFIER or (saved.is_siamese and for_pairs)
+    return Classifier(name, **options) if is_classifier else Encoder(name, **options)
 
 
 def similarities(model: Model, pairs: Sequence[Pair]) -> np.ndarray:

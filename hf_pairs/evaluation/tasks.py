@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -37,6 +37,8 @@ class LabelledPairs:
         pairs: The pairs.
         positive_label: The label that means yes, if the user has said which.
     """
+
+    is_about_pairs: ClassVar[bool] = True
 
     pairs: Pairs
     positive_label: Label | None = None
@@ -82,6 +84,8 @@ class ClassedTexts:
         classes: The number of each one's class.
     """
 
+    is_about_pairs: ClassVar[bool] = False
+
     texts: list[str]
     classes: np.ndarray
 
@@ -108,7 +112,8 @@ class ClassedTexts:
         if isinstance(model, Classifier):
             raise InputError("The file has single texts, and a pair classifier is scored on pairs or queries.")
         vectors = model.encode(self.texts, normalize=True)
-        return {"map": float(np.nanmean(same_label_map(vectors, self.classes)))}
+        precisions = same_label_map(vectors, self.classes, progress=model.progress)
+        return {"map": float(np.nanmean(precisions))}
 
 
 class Query(NamedTuple):
@@ -127,6 +132,8 @@ class Query(NamedTuple):
 @dataclass
 class Queries:
     """Queries, each with documents to rank."""
+
+    is_about_pairs: ClassVar[bool] = False
 
     queries: list[Query]
 
@@ -186,7 +193,7 @@ def evaluate(
     """
     task = read_task(source, text_columns, label_column, positive_label=positive_label, left=left, right=right)
     if isinstance(model, str | os.PathLike):
-        model = load_model(model)
+        model = load_model(model, task.is_about_pairs)
     return task.score(model)
 
 

@@ -9,7 +9,8 @@ from hf_pairs.errors import InputError
 from hf_pairs.formats.files import Json, ModelFiles, ModelName, Options
 from hf_pairs.formats.modules import MODULE_LIST, ModuleStack
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest that this release reads
+SIAMESE = "siamese"  # the `model_type` of the model that version 2 added
 EXPORT_CONFIG = "hf_pairs.json"
 EXPORT_WEIGHTS = "hf_pairs.safetensors"
 EXPORT_MARK = "exported_by_hf_pairs"  # in config.json, where it outlives further training by other tools
@@ -90,7 +91,7 @@ class SavedModel:
 
     @property
     def kind(self) -> ModelKind:
-        """Whether it encodes texts or scores pairs."""
+        """Whether it encodes texts or scores pairs. A siamese model is an encoder, whose cosine scores pairs."""
         if self.own_type:
             scores_pairs = self.own_type == "pair_classifier"
         elif self.stack:
@@ -98,6 +99,11 @@ class SavedModel:
         else:
             scores_pairs = self.has_head("ForSequenceClassification")
         return ModelKind.CLASSIFIER if scores_pairs else ModelKind.ENCODER
+
+    @property
+    def is_siamese(self) -> bool:
+        """Whether it is an encoder that also serves as a pair classifier."""
+        return self.own_type == SIAMESE
 
     @property
     def public_name(self) -> str | None:
@@ -129,7 +135,7 @@ class SavedModel:
                 "Without a connection, a Hub model must be in the cache."
             )
         has_pooling = self.files.is_folder and self.files.find("1_Pooling/config.json")
-        if has_pooling or self.own_type == "tsdae":
+        if has_pooling or self.own_type in ("tsdae", SIAMESE):
             self.files.require(MODULE_LIST)
         if self._may_have_modules():
             self.files.check_absent(MODULE_LIST)

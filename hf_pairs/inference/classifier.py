@@ -1,7 +1,9 @@
 """Pairs to probabilities and decisions."""
 
 import logging
+import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,9 +19,12 @@ from hf_pairs.data.table import Table
 from hf_pairs.data.texts import listed
 from hf_pairs.data.writing import beside, needs_columns, write_rows
 from hf_pairs.errors import InputError, setting
+from hf_pairs.formats.files import Json, Options
+from hf_pairs.formats.saved import SIAMESE, SavedModel
 from hf_pairs.inference.backends.choice import ClassifierSource, classifier_backend
+from hf_pairs.inference.backends.protocols import ClassifierBackend, Runtime, check_finite
 from hf_pairs.inference.backends.protocols import Pair as Pair
-from hf_pairs.inference.backends.protocols import Runtime, check_finite
+from hf_pairs.inference.backends.siamese import SiameseBackend
 from hf_pairs.inference.long_pairs import PairFitter
 from hf_pairs.inference.progress import chunks, progress_bar
 from hf_pairs.metrics.decisions import to_predictions
@@ -33,7 +38,7 @@ Cells = dict[str, Any]  # a row of the user's table, or the columns that we add 
 
 
 class Classifier:
-    """A pair classifier: one of ours, or any CrossEncoder model.
+    """A pair classifier: one of ours, cross-encoder or siamese, or any CrossEncoder model.
 
     Of two texts that are too long to be read together, the model reads where they differ.
 
@@ -43,8 +48,8 @@ class Classifier:
         (1,)
 
     Args:
-        model: A folder, a Hub id, or a `PairClassifier` or `CrossEncoder` in memory.
-        tokenizer: The tokenizer of a `PairClassifier` in memory. By default, the one that it was loaded with.
+        model: A folder, a Hub id, or a `PairClassifier`, `SiameseClassifier` or `CrossEncoder` in memory.
+        tokenizer: The tokenizer of one of our models in memory. By default, the one that it was loaded with.
         threshold: The probability from which a pair gets the positive class, in place of the saved one.
         precision: "fp32", "bf16" or "fp16".
         progress: Whether long jobs show a bar.
@@ -68,7 +73,8 @@ class Classifier:
         **options: Any,
     ) -> None:
         self.progress = progress
-        self.backend = classifier_backend(model, tokenizer, Runtime(precision, device), options)
+        self.backend, own_config = _open(model, tokenizer, Runtime(precision, device), options)
+        self._beats_chance: bool | None = own_config.get("beats_chance")
         self.classes: list[Label] = self.backend.outputs.classes
         self.kind = TaskKind.of(self.classes)
         if threshold is not None and not (self.kind is TaskKind.BINARY and 0 <= threshold <= 1):
@@ -84,6 +90,11 @@ class Classifier:
     def device(self) -> str:
         """The name of the device that does the work."""
         return self.backend.device
+
+    @property
+    def is_no_better_than_chance(self) -> bool:
+        """Whether its training run couldn't tell it from guessing. False if that is not known."""
+        return self._beats_chance is False
 
     def scores(self, pairs: Source | Pairs) -> np.ndarray:
         """The positive class's probabilities, a regression's scores, or with more classes [pairs, classes].
@@ -133,13 +144,13 @@ class Classifier:
         table = read_table(source, listed(text_columns))
         first, second = table.text_columns(text_columns, 2)
         total = _count_rows(table, first, second)
-        fitter = self._new_fitter()
+        job = _Job.of(self.backend)
         with progress_bar(total, "pairs", self.progress) as bar:
             for rows in chunks(table):
                 pairs = [(row.text(first), row.text(second)) for row in rows]
-                scores = self._to_scores(self._logits(pairs, fitter, bar))
+                scores = self._to_scores(job.logits(pairs, bar))
                 yield from self.annotate(rows, map(all, pairs), scores)
-        fitter.log_cuts()
+        job.fitter.log_cuts()
 
     def annotate(self, rows: Iterable[Row], have_texts: Iterable[bool], scores: np.ndarray) -> Iterator[Cells]:
         """Each of `rows` with the decision for its score, or with None where `have_texts` says that it lacks one."""
@@ -161,20 +172,38 @@ class Classifier:
 
     def may_cut(self, text: str) -> bool:
         """Whether a text is over its half of a pair's tokens."""
-        return len(self.tokenizer.tokenize(text, verbose=False)) > self._new_fitter().room // 2
+        return len(self.tokenizer.tokenize(text, verbose=False)) > _Job.of(self.backend).fitter.room // 2
 
     def _chunk_logits(self, pairs: Sequence[Pair]) -> Iterator[np.ndarray]:
-        fitter = self._new_fitter()
+        job = _Job.of(self.backend)
         with progress_bar(len(pairs), "pairs", self.progress) as bar:
             for chunk in chunks(pairs):
-                yield self._logits(chunk, fitter, bar)
-        fitter.log_cuts()
+                yield job.logits(chunk, bar)
+        job.fitter.log_cuts()
 
-    def _logits(self, pairs: Sequence[Pair], fitter: PairFitter, bar: tqdm) -> np.ndarray:
+    def _to_scores(self, logits: np.ndarray) -> np.ndarray:
+        return to_predictions(logits, regression=self.kind is TaskKind.REGRESSION)
+
+
+@dataclass(frozen=True)
+class _Job:
+    """One call's scoring, chunk by chunk: its `backend`, and the `fitter` that counts its long pairs."""
+
+    backend: ClassifierBackend
+    fitter: PairFitter
+
+    @classmethod
+    def of(cls, backend: ClassifierBackend) -> "_Job":
+        if isinstance(backend, SiameseBackend):
+            backend = backend.for_one_job()
+        return cls(backend, PairFitter(backend.tokenizer, backend.max_seq_length))
+
+    def logits(self, pairs: Sequence[Pair], bar: tqdm) -> np.ndarray:
+        """[pairs, outputs] for some of the job's `pairs`, counted on `bar`."""
         outputs = self.backend.outputs
         if outputs.symmetric:  # both orders are then one input, with the very same score
             pairs = [(min(pair), max(pair)) for pair in pairs]
-        pairs = [fitter.fit(pair) for pair in pairs]
+        pairs = [self.fitter.fit(pair) for pair in pairs]
         places = {pair: index for index, pair in enumerate(sorted(set(pairs)))}
         logits = self.backend.logits(list(places), bar)
         bar.update(len(pairs) - len(places))
@@ -184,11 +213,21 @@ class Classifier:
             logits = logits[:, [positive]] - logits[:, [1 - positive]]
         return logits[[places[pair] for pair in pairs]]
 
-    def _to_scores(self, logits: np.ndarray) -> np.ndarray:
-        return to_predictions(logits, regression=self.kind is TaskKind.REGRESSION)
 
-    def _new_fitter(self) -> PairFitter:
-        return PairFitter(self.tokenizer, self.backend.max_seq_length)
+def _open(
+    model: ClassifierSource, tokenizer: "PreTrainedTokenizerBase | None", runtime: Runtime, options: Options
+) -> tuple[ClassifierBackend, Json]:
+    """The backend for a model, and the settings that one of our own models has."""
+    if isinstance(model, str | os.PathLike):
+        saved = SavedModel.read(model, **options)
+        if saved.is_siamese:
+            return SiameseBackend.load(saved, runtime), saved.own_config
+        return classifier_backend(model, tokenizer, runtime, saved.options), saved.own_config
+    config = getattr(model, "config", None)
+    settings = config.to_dict() if config else {}
+    if settings.get("model_type") == SIAMESE:
+        return SiameseBackend.around(model, tokenizer, runtime), settings
+    return classifier_backend(model, tokenizer, runtime, options), settings
 
 
 def _as_pairs(source: Source | Pairs) -> list[Pair]:

@@ -13,6 +13,7 @@ from hf_pairs.errors import InputError, setting
 logger = logging.getLogger(__name__)
 
 DEFAULT_THRESHOLD = 0.5
+FEWEST_FOR_PRECISION = 10  # accepted pairs
 _TIE_BREAK = 1e-9  # the weight of a score that only decides between equals
 
 
@@ -98,6 +99,9 @@ class ThresholdRule:
         if len(set(targets)) < 2:
             logger.warning("The validation pairs are all of one class, so the threshold stays at 0.5.")
             return DEFAULT_THRESHOLD
+        if self.goal == "precision" and len(targets) < FEWEST_FOR_PRECISION:
+            logger.warning("%d validation pairs are too few for a precision; the threshold stays at 0.5.", len(targets))
+            return DEFAULT_THRESHOLD
         curve = ThresholdCurve.of(probabilities, targets)
         merit = self._merit(curve)
         best = curve.thresholds[merit == merit.max()]
@@ -110,7 +114,11 @@ class ThresholdRule:
             case "accuracy":
                 return curve.accuracy
             case "precision":
-                return self._merit_above_floor(curve.precision, curve.recall)
+                # The surest pair alone has a precision of 1 as often as not, and it promises nothing.
+                is_measured = curve.accepted >= FEWEST_FOR_PRECISION
+                merit = np.full(len(is_measured), -np.inf)
+                merit[is_measured] = self._merit_above_floor(curve.precision[is_measured], curve.recall[is_measured])
+                return merit
             case _:
                 return self._merit_above_floor(curve.recall, curve.precision)
 

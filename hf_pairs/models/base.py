@@ -16,7 +16,7 @@ from transformers import (
 
 from hf_pairs.errors import InputError, setting
 from hf_pairs.formats.files import ModelName, loading
-from hf_pairs.formats.saved import EXPORT_WEIGHTS, FORMAT_VERSION, Layout, SavedModel
+from hf_pairs.formats.saved import EXPORT_WEIGHTS, Layout, SavedModel
 from hf_pairs.models.backbone import position_limit
 from hf_pairs.models.kernels import use_fast_modules
 from hf_pairs.models.stock import AutoClass, cast, disable_hub_kernels, quietly, read_weights, stock_model
@@ -26,14 +26,14 @@ class PackedConfig(PreTrainedConfig):
     """The settings that all our models have.
 
     Attributes:
-        format_version: The version of the saved layout.
+        format_version: The oldest version of the format that has this kind of model. A release refuses a later one.
         encoder: The stock encoder's config.
         base_model: The Hub id that the model started from, if any.
         pooling: How token vectors become one vector.
         max_seq_length: The most tokens that are read of an input. None leaves it to the tokenizer.
     """
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     # A dict, not a sub-config: a wrapper resets a sub-config's attention implementation, and with it the mask.
     encoder: dict | None = None
     base_model: str | None = None

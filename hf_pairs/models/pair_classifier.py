@@ -8,15 +8,15 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn import functional
 from transformers import AutoModel, AutoModelForSequenceClassification, PreTrainedModel
-from transformers.modeling_outputs import SequenceClassifierOutput
 
-from hf_pairs.batching.packing import IGNORED, PackedBatch
+from hf_pairs.batching.packing import PackedBatch
 from hf_pairs.data.labels import Label, TaskKind
 from hf_pairs.errors import InputError, Unpackable, setting
 from hf_pairs.formats.files import ModelName
 from hf_pairs.formats.saved import SavedModel
 from hf_pairs.models.backbone import as_rows, check_packing, evaluating, pool, run_encoder
-from hf_pairs.models.base import PackedConfig, PackedModel
+from hf_pairs.models.base import PackedConfig
+from hf_pairs.models.pair_model import PairConfig, PairModel
 from hf_pairs.models.stock import AutoClass, Start, open_start, public_name, stock_model
 
 POOLINGS = ("native", "cls", "mean", "layers")
@@ -38,36 +38,29 @@ _PROBLEM_TYPES = {
 }
 
 
-class PairClassifierConfig(PackedConfig):
-    """A pair classifier's settings.
+class PairClassifierConfig(PairConfig):
+    """A cross-encoder's settings.
 
     Attributes:
         pooling: "native" for the architecture's own head, or a linear layer on "cls", "mean" or "layers".
-        classes: The user's labels, the positive one last if there are two. Empty for a regression.
-        class_weights: How much each class counts in the loss.
-        symmetric: Whether a pair's score is the same in both orders.
-        threshold: The probability from which a pair gets the positive class.
     """
 
     model_type = "pair_classifier"
 
     pooling: str | None = "native"
-    classes: list | None = None
-    class_weights: list | None = None
-    symmetric: bool = False
-    threshold: float = 0.5
 
 
-class PairClassifier(PackedModel):
-    """Scores pairs of texts. Start one with `from_encoder`.
+class PairClassifier(PairModel):
+    """Scores a pair by reading its two texts together. Start one with `from_encoder`.
 
-    Two classes have one logit, more have one each, and a regression's one output is its score.
+    It needs thousands of labels. `SiameseClassifier` learns from fewer.
 
     Args:
         config: The settings.
         encoder: The stock model, which is used as it is. Without it, one is built from `config.encoder`.
     """
 
+    architecture = "cross"
     config_class = PairClassifierConfig
 
     def __init__(self, config: PairClassifierConfig, encoder: PreTrainedModel | None = None) -> None:
@@ -111,7 +104,8 @@ class PairClassifier(PackedModel):
         start = open_start(encoder, options)
         if isinstance(start, SavedModel) and cls._can_continue(start, pooling):
             model = cls.from_saved(start)
-            model.config.update({"symmetric": symmetric, "threshold": 0.5, "class_weights": None})
+            model.config.forget_run()
+            model.config.symmetric = symmetric
         else:
             config = cls.config_class(pooling=pooling or "native", symmetric=symmetric, base_model=public_name(start))
             model = cls.around(start, config)
@@ -133,16 +127,6 @@ class PairClassifier(PackedModel):
         model = cls(config, stock)
         model._check_head()
         return model
-
-    @property
-    def kind(self) -> TaskKind:
-        """Whether the model tells two classes apart, or more, or gives scores."""
-        return TaskKind.BINARY if self.config.classes is None else TaskKind.of(self.config.classes)
-
-    @property
-    def is_regression(self) -> bool:
-        """Whether the model gives scores in place of classes."""
-        return self.kind is TaskKind.REGRESSION
 
     @property
     def output_layer(self) -> nn.Linear:
@@ -188,54 +172,6 @@ class PairClassifier(PackedModel):
             logits = self.classifier(self.dropout(self._pooled(rows)))
         pairs = rows["starts"].shape[-1]
         return logits.float().view(-1, pairs, logits.shape[-1]).mean(0)
-
-    def forward(
-        self,
-        input_ids: Tensor,
-        attention_mask: Tensor | None = None,
-        token_type_ids: Tensor | None = None,
-        position_ids: Tensor | None = None,
-        sentence_ids: Tensor | None = None,
-        starts: Tensor | None = None,
-        labels: Tensor | None = None,
-        num_items_in_batch: Tensor | None = None,
-        sentence1: None = None,
-        sentence2: None = None,
-    ) -> SequenceClassifierOutput:
-        """Score a batch from `DataCollatorForPairs` or from the tokenizer.
-
-        `sentence1` and `sentence2` are named so that a stock `Trainer` leaves those columns for the collator.
-        """
-        self.refuse_replica()
-        rows = as_rows(
-            input_ids,
-            attention_mask,
-            token_type_ids=token_type_ids,
-            position_ids=position_ids,
-            sentence_ids=sentence_ids,
-            starts=starts,
-        )
-        logits = self.logits(rows)
-        if labels is None:
-            return SequenceClassifierOutput(logits=logits)
-        ignored = labels == IGNORED
-        losses = self.losses(logits, labels.masked_fill(ignored, 0))
-        total = losses.masked_fill(ignored, 0).sum()
-        count = (~ignored).sum() if num_items_in_batch is None else num_items_in_batch
-        return SequenceClassifierOutput(loss=total / count, logits=logits)
-
-    def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """One loss for each pair, from its `logits` and its class index or score in `labels`."""
-        if self.is_regression:
-            return (logits[:, 0] - labels) ** 2
-        if logits.shape[1] == 1:
-            losses = functional.binary_cross_entropy_with_logits(logits[:, 0], labels.float(), reduction="none")
-        else:
-            losses = functional.cross_entropy(logits, labels.long(), reduction="none")
-        # Class by class, since a tensor of the weights would be copied to the device at every step.
-        for index, weight in enumerate(self.config.class_weights or ()):
-            losses = torch.where(labels == index, losses * weight, losses)
-        return losses
 
     @classmethod
     def _can_continue(cls, saved: SavedModel, pooling: str | None) -> bool:

@@ -12,7 +12,8 @@ from hf_pairs.models.base import PackedConfig
 from hf_pairs.models.sentence_encoder import SentenceEncoderConfig
 from hf_pairs.publishing.hub import MODEL_PLACEHOLDER
 
-_SCORES = ("before_", "eval_", "test_")
+_KINDS = {"tsdae": "tsdae", "pair_classifier": "cross-encoder", "siamese": "siamese"}
+_SCORES = ("before_", "baseline_", "beats_", "eval_", "test_")
 _FILE_SETTINGS = ("_file", "_dir", "_path", "_checkpoint")
 
 
@@ -28,11 +29,12 @@ def model_card(
         hub_id: The id under which it will be uploaded, if that is known.
     """
     is_encoder = isinstance(config, SentenceEncoderConfig)
+    kind = _KINDS[config.model_type]
     base_model = as_hub_id(config.base_model)
     metadata = {
         "library_name": "sentence-transformers",
         "pipeline_tag": "sentence-similarity" if is_encoder else "text-classification",
-        "tags": ["hf-pairs", "sentence-transformers", "tsdae" if is_encoder else "cross-encoder"],
+        "tags": ["hf-pairs", "sentence-transformers", kind],
     }
     if base_model:
         metadata["base_model"] = base_model
@@ -40,8 +42,9 @@ def model_card(
     return _template().render(
         metadata=yaml.safe_dump(metadata, sort_keys=False),
         model=json.dumps(hub_id) if has_owner else MODEL_PLACEHOLDER,
-        is_encoder=is_encoder,
+        kind=kind,
         config=config,
+        results=results,
         base_model=base_model,
         needs=_needs(config),
         settings={name: value for name, value in settings.items() if not _names_a_file(name, value)},

@@ -92,7 +92,8 @@ def _losses(run: Run) -> Axes:
     axes = _axes("step", "loss")
     axes.plot(steps, losses, color=_BLUE, alpha=0.2)
     axes.plot(steps, smoothed, label="training, smoothed")
-    axes.plot(*_evaluations(run, "loss"), "o-", label="validation")
+    if "folds" not in run.settings:  # cross-validation holds no pairs out while the model trains
+        axes.plot(*_evaluations(run, "loss"), "o-", label="validation")
     axes.legend()
     return axes
 

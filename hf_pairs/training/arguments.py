@@ -40,7 +40,6 @@ _COUNT = Range(1)
 _AMOUNT = Range(0)
 _SHARE = Range(0, 1)
 _UNSUPPORTED = ("label_smoothing_factor", "auto_find_batch_size", "fp16_full_eval", "bf16_full_eval")
-_LISTS = ("train_file", "validation_file", "test_file", "text_columns")
 _STOCK_SAVE_STEPS = 500
 
 
@@ -53,6 +52,7 @@ class Arguments(Options, TrainingArguments):
     """
 
     VERB: ClassVar[str]
+    LISTS: ClassVar[tuple[str, ...]] = ("train_file", "validation_file", "test_file", "text_columns")
     CHOICES: ClassVar[dict[str, Collection[str]]] = {}
     RANGES: ClassVar[dict[str, Range]] = {
         "max_train_samples": _COUNT,
@@ -161,7 +161,7 @@ class Arguments(Options, TrainingArguments):
         raise NotImplementedError
 
     def _wrap_lone_values(self) -> None:
-        for name in _LISTS:
+        for name in self.LISTS:
             value = getattr(self, name)
             if isinstance(value, str | os.PathLike):
                 setattr(self, name, [os.fspath(value)])
@@ -277,16 +277,35 @@ class PairArguments(PairOptions, Arguments):
     """
 
     VERB = "pair-cls"
+    LISTS = (*Arguments.LISTS, "left", "right", "right_columns")
     CHOICES = {
-        "pooling": pair_classifier.POOLINGS,
+        "architecture": ("cross", "siamese"),
+        "pooling": dict.fromkeys((*pair_classifier.POOLINGS, *sentence_encoder.POOLINGS)),
         "task": ("classification", "regression"),
         "class_weights": ("balanced", "none"),
     }
     RANGES = Arguments.RANGES | {"average_decay": _SHARE}
 
+    @property
+    def input_patterns(self) -> list[str]:
+        """The paths and globs that the run reads its data from."""
+        return [*super().input_patterns, *(self.left or ()), *(self.right or ())]
+
+    @property
+    def evaluates_while_training(self) -> bool:
+        """Whether the user asks for scores of held-out pairs before the run ends."""
+        is_scheduled = self.eval_strategy != "no" if self.eval_strategy else self.eval_steps is not None
+        return is_scheduled or self.eval_on_start or self.keeps_best
+
     def check(self) -> None:
-        """Also refuse a bad threshold, and two ways of choosing the final weights."""
+        """Also refuse a bad threshold, two ways of choosing the final weights, and flags that would do nothing."""
         super().check()
+        self._check_folds()
+        if (self.id_column or self.right_columns) and not (self.left or self.right):
+            raise InputError(
+                f"{setting('id_column')} and {setting('right_columns')} describe the tables that pairs of ids "
+                f"refer to. Add {setting('left')}, or leave them out."
+            )
         if self.threshold is not None:
             ThresholdRule.parse(self.threshold)
         if self.average_decay and self.keeps_best:
@@ -294,8 +313,16 @@ class PairArguments(PairOptions, Arguments):
                 f"{setting('average_decay')} keeps the averaged weights, and can't also keep the best checkpoint's."
             )
 
+    def _check_folds(self) -> None:
+        if not self.folds:
+            return
+        if self.folds < 2:
+            raise InputError(f"{setting('folds')} is {self.folds}. Expected 2 or more, or 0 to hold out a tenth.")
+        if self.evaluates_while_training:
+            raise InputError(f"{setting('folds')} holds no pairs out, so nothing can be evaluated during training.")
+
     def _usual_recipe(self) -> Recipe:
-        return pair_recipes.choose_recipe(self.freeze_encoder, self.keeps_best)
+        return pair_recipes.choose_recipe(self.architecture, self.freeze_encoder, self.keeps_best)
 
 
 def _values(args: TrainingArguments, declared_by: type[TrainingArguments]) -> dict[str, object]:

@@ -85,7 +85,13 @@ class TsdaeOptions(Options):
 class PairOptions(Options):
     """The flags of `pair-cls`."""
 
-    pooling: str | None = option("native (the architecture's own head), cls, mean or layers")
+    architecture: str | None = option("cross, or siamese: a tuned sentence encoder (default: siamese with few labels)")
+    pooling: str | None = option("cross: native (its own head), cls, mean or layers; siamese: cls, mean, max or pooler")
+    left: list[str] | None = option("for pairs of ids: the table that they refer to")
+    right: list[str] | None = option("the table of the second ids, if it is another")
+    right_columns: list[str] | None = option("the columns of text in --right, if they differ")
+    id_column: str | None = option("the column of ids in those tables (default: `id`, or else row numbers)")
+    folds: int | None = option("cross-validate in this many folds, or with 0 hold out a tenth (default: by the labels)")
     task: str | None = option("classification or regression (default: found from the labels)")
     positive_label: str | None = option("which of two labels means yes")
     threshold: str | None = option("a number (default: 0.5), f1, accuracy, precision:0.95 or recall:0.95")

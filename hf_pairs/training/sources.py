@@ -73,6 +73,11 @@ def open_table(args: Arguments, source: Source) -> Table:
     return read_table(source, _named_columns(args))
 
 
+def read_options(args: Arguments) -> ReadOptions:
+    """Return what `args` say about how the files were saved."""
+    return ReadOptions(args.encoding, args.sheet, args.no_header)
+
+
 def _open_split(args: Arguments, split: Split, passed: Source | None, splits: Mapping[str, Source]) -> Table | None:
     flag = f"{split}_file"
     files = getattr(args, flag)
@@ -105,8 +110,7 @@ def _required_split(splits: Mapping[str, Source], split: Split) -> Source:
 
 
 def _open_files(args: Arguments, patterns: list[str]) -> Table:
-    options = ReadOptions(args.encoding, args.sheet, args.no_header)
-    return read_files(patterns, _named_columns(args), options)
+    return read_files(patterns, _named_columns(args), read_options(args))
 
 
 def _named_columns(args: Arguments) -> list[str | None]:

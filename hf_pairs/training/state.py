@@ -46,6 +46,7 @@ class RunState:
         first_evaluation: The scores of the starting weights.
         neighbours_before: The report's examples from the starting weights.
         best: The best score on the similarity data so far.
+        fold_logits: With cross-validation, each pair's logits from the model that didn't train on it.
         copies: Other versions of the weights than the current ones.
     """
 
@@ -54,6 +55,7 @@ class RunState:
     first_evaluation: dict[str, float] = field(default_factory=dict)
     neighbours_before: list[Neighbours] = field(default_factory=list)
     best: StepScore | None = None
+    fold_logits: list[list[float]] = field(default_factory=list)
     copies: dict[Copy, Weights] = field(default_factory=dict)
 
     def save(self, checkpoint: Path) -> None:
@@ -65,6 +67,7 @@ class RunState:
             save_file(tensors, path)
         notes = {
             "best": asdict(self.best) if self.best else None,
+            "fold_logits": self.fold_logits,
             "first_evaluation": self.first_evaluation,
             "neighbours_before": [asdict(example) for example in self.neighbours_before],
         }
@@ -77,6 +80,7 @@ class RunState:
         notes = saved["notes"]
         state = cls(saved["identity"], saved["results"], notes.get("first_evaluation", {}))
         state.neighbours_before = [Neighbours(**example) for example in notes.get("neighbours_before", ())]
+        state.fold_logits = notes.get("fold_logits", [])
         if notes.get("best"):
             state.best = StepScore(**notes["best"])
         for key, weight in load_file(checkpoint / RUN_WEIGHTS).items():

@@ -25,7 +25,7 @@ from transformers.trainer_utils import EvalLoopOutput, TrainOutput
 
 from hf_pairs.batching.epochs import EpochDataset, EpochSampler
 from hf_pairs.data.reading import Source
-from hf_pairs.errors import Interrupted
+from hf_pairs.errors import InputError, Interrupted, setting
 from hf_pairs.metrics.scores import Scores
 from hf_pairs.models.base import PackedModel
 from hf_pairs.reports.run import Settings
@@ -168,7 +168,7 @@ class PackedTrainer(SavingTrainer):
     def _plan(self) -> None:
         args = self.args
         steps = self.planned_steps(len(self.train_dataset))
-        if args.eval_strategy == "no":
+        if args.eval_strategy == "no" and self.eval_dataset is not None:
             interval = max(math.ceil(steps / _EVALUATIONS), _FEWEST_STEPS_BETWEEN_EVALUATIONS)
             args.fill(eval_strategy=IntervalStrategy.STEPS, eval_steps=interval)
         logger.info("Recipe: %s", ", ".join(f"{name} {value}" for name, value in self.settings().items()))
@@ -225,7 +225,13 @@ class PackedTrainer(SavingTrainer):
 
     def get_eval_dataloader(self, eval_dataset: Source | None = None) -> torch_data.DataLoader:
         """Return the loader for `eval_dataset`, or else for the validation data."""
-        return self.get_test_dataloader(self.eval_dataset if eval_dataset is None else eval_dataset)
+        data = self.eval_dataset if eval_dataset is None else eval_dataset
+        if data is None:
+            raise InputError(
+                "This run cross-validates and holds no data out. Its scores are in `trainer.results`. "
+                f"Pass data to evaluate on, or train with {setting('folds', 0)}."
+            )
+        return self.get_test_dataloader(data)
 
     def get_test_dataloader(self, test_dataset: Source) -> torch_data.DataLoader:
         """Return the loader for `test_dataset`, which keeps its order."""

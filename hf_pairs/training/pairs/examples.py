@@ -9,14 +9,14 @@ import torch
 from hf_pairs.data.cells import Label
 from hf_pairs.data.pairs import Pairs
 from hf_pairs.metrics.decisions import to_predictions
-from hf_pairs.models.pair_classifier import PairClassifier
+from hf_pairs.models.pair_model import PairModel
 from hf_pairs.reports.run import Mistake, PairEvidence
 
 _SHOWN = 10
 
 
 def evidence(
-    model: PairClassifier, split: Literal["validation", "test"], pairs: Pairs, logits: np.ndarray, targets: np.ndarray
+    model: PairModel, split: Literal["validation", "test"], pairs: Pairs, logits: np.ndarray, targets: np.ndarray
 ) -> PairEvidence:
     """Return what the report shows of the `logits` that `model` gave the `pairs` of a `split` with these `targets`."""
     config = model.config

@@ -1,4 +1,4 @@
-"""The moving average of the weights, which is what a pair classifier's run keeps."""
+"""Other versions of a pair model's weights: those that it started with, and their moving average."""
 
 from collections.abc import Callable
 
@@ -7,7 +7,13 @@ from torch import nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 from transformers import TrainerCallback, TrainerState, TrainingArguments
 
-from hf_pairs.training.state import RunState
+from hf_pairs.training.state import RunState, Weights
+
+
+def trained_weights(model: nn.Module) -> Weights:
+    """Return a copy, on the CPU, of the weights of `model` that training changes."""
+    trained = ((name, weight) for name, weight in model.named_parameters() if weight.requires_grad)
+    return {name: weight.detach().to("cpu", copy=True) for name, weight in trained}
 
 
 class WeightAverage(TrainerCallback):

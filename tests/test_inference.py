@@ -3,6 +3,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -123,7 +124,7 @@ def cache_files():
 
 def test_the_cache_is_private_and_bounded_in_bytes(encoder_folder, monkeypatch):
     entry, header = 16 + 32 * 4, 256
-    monkeypatch.setattr(cache, "_MOST_BYTES", 50 * entry)
+    monkeypatch.setattr(cache, "VECTORS", replace(cache.VECTORS, most_bytes=50 * entry))
     encoder = Encoder(encoder_folder)
     for texts in (TEXTS[:20], TEXTS[20:40], TEXTS[40:60], TEXTS, TEXTS[:3] * 2, []):
         assert_same(cached_vectors(encoder, texts), encoder.encode(texts, normalize=True))

@@ -10,7 +10,7 @@ from hf_pairs import DataCollatorForDenoising
 from hf_pairs.batching.bags import bag_targets
 from hf_pairs.batching.noise import NOISES
 from hf_pairs.batching.packing import pack, round_up_size, token_batches
-from hf_pairs.batching.words import FIXED, START, differing_parts, split_sentences
+from hf_pairs.batching.words import FIXED, START, split_sentences
 
 TOKENIZER = tiny_tokenizer()
 WORDS = ["my", "password", "subscription", "order", "is", "delivery", "late", "can't"]
@@ -56,7 +56,7 @@ def test_rows_are_nearly_full_and_static_shapes_are_few(batch, mean, fill):
 
 
 @given(st.integers(1, 10**6))
-def test_the_ladder_adds_an_eighth_at_most(size):
+def test_rounding_a_size_up_adds_an_eighth_at_most(size):
     assert size <= round_up_size(size) <= size * 9 / 8
 
 
@@ -132,31 +132,6 @@ def test_splitting_sentences():
     document = "Dr. Lee paid $3.50 for\nit. Was it late? Yes!\n\nNo full stop\n\n卡没到。请查一下！"
     expected = ["Dr. Lee paid $3.50 for it.", "Was it late?", "Yes!", "No full stop", "卡没到。", "请查一下！"]
     assert split_sentences(document) == expected
-
-
-@given(st.integers(0, 59), st.booleans())
-def test_differing_parts_are_the_ten_words_on_each_side_of_a_change(at, spaced):
-    words, glue = (["w" * (n + 1) for n in range(61)], " ") if spaced else ([chr(0x4E00 + n) for n in range(61)], "")
-    first, second = words[:60], [*words[:at], words[60], *words[at + 1 : 60]]
-    near = slice(max(0, at - 10), at + 11)
-    assert differing_parts(glue.join(first), glue.join(second)) == (glue.join(first[near]), glue.join(second[near]))
-
-
-@pytest.mark.parametrize(
-    ("first", "second", "expected"),
-    [
-        (
-            "Ticket 7. Notice: my card is late",
-            "Ticket 81. Notice: my PIN is lost",
-            ("my card is late", "my PIN is lost"),
-        ),
-        ("Hello\r\nsent from  a phone", "Help\nsent from a phone", ("Hello", "Help")),
-        ('He said "Go." Now', 'He said "Go."', ("Now", "")),
-        ("你好。卡丢了", "你好。卡没到", ("卡丢了", "卡没到")),
-    ],
-)
-def test_differing_parts_stop_at_the_ends_of_sentences(first, second, expected):
-    assert differing_parts(first, second) == expected
 
 
 def test_a_bag_mixes_in_its_nearest_neighbours_tokens():

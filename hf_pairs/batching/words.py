@@ -1,6 +1,6 @@
 """Where sentences and words begin, and which tokens make up each word. Nothing here downloads anything."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import chain
@@ -22,10 +22,6 @@ FIXED, INSIDE, START = -1, 0, 1
 _SPACE, _LETTER, _MARK, _APOSTROPHE, _UNSPACED, _OTHER = range(6)
 _NO_SPACES = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 _KINDS = regex.compile(rf"(\s)|([^\W\p{{M}}{_NO_SPACES}])|([\p{{M}}\u200d])|(['’])|(\w)|(.)", regex.DOTALL)
-_WORD = regex.compile(rf" ?(?:[^ {_NO_SPACES}]+|\X)")
-_CLAUSE_END = regex.compile(r"\n|(?<=[.!?:]\p{P}{0,3})\s|(?<=[。！？：])")
-_NUMBER = regex.compile(r"[0-9]+")
-_CONTEXT = 10  # words
 _HARD_BREAK = regex.compile(r"\n\s*\n|(?<=[。！？][」』”）]*)(?![。！？」』”）])")
 _ABBREVIATIONS = "mr mrs ms dr prof st jr sr vs etc e.g i.e inc ltd co corp no fig approx dept u.s u.k a.m p.m"
 
@@ -34,14 +30,6 @@ def split_sentences(document: str) -> list[str]:
     """A document's sentences, each on one line."""
     parts = (_punkt().tokenize(part) for part in _HARD_BREAK.split(document))
     return [" ".join(sentence.split()) for sentence in chain.from_iterable(parts) if sentence.strip()]
-
-
-def differing_parts(first: str, second: str) -> tuple[str, str]:
-    """Each text's words that lie near a difference from the other, and in its sentence. Numbers all count as alike."""
-    runs = [list(_words_in_context(text)) for text in (first, second)]
-    shared = {context for _, context in runs[0]}.intersection(context for _, context in runs[1])
-    ours, theirs = ("".join(word for word, context in own if context not in shared).strip() for own in runs)
-    return ours, theirs
 
 
 def tokenize_words(
@@ -90,13 +78,6 @@ def _word_numbers(
     word_of_character = np.cumsum(_word_beginnings(kept, treebank))
     text_starts = np.cumsum(covered + 1) - (covered + 1)
     return word_of_character[text_starts[owners] + starts]
-
-
-def _words_in_context(text: str) -> Iterator[tuple[str, tuple[str, ...]]]:
-    edge = [""] * _CONTEXT
-    for clause in (" ".join(["", *part.split()]) for part in _CLAUSE_END.split(text)):
-        keys = (*edge, *_WORD.findall(_NUMBER.sub("0", clause)), *edge)
-        yield from ((word, keys[at : at + 2 * _CONTEXT + 1]) for at, word in enumerate(_WORD.findall(clause)))
 
 
 def _word_beginnings(texts: Sequence[str], treebank: bool) -> np.ndarray:

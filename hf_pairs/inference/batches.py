@@ -9,9 +9,6 @@ from transformers import PreTrainedModel
 
 from hf_pairs.batching.packing import PackedBatch, to_device, token_batches
 from hf_pairs.inference.devices import advice_when_out_of_memory
-from hf_pairs.inference.devices import default_device as default_device
-from hf_pairs.inference.progress import chunks as chunks
-from hf_pairs.inference.progress import progress_bar as progress_bar
 from hf_pairs.models.backbone import evaluating
 
 _TOKENS_AT_ONCE_ON_CPU = 1024

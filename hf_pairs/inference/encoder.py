@@ -1,7 +1,9 @@
 """Texts to vectors."""
 
 import logging
+import math
 import os
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +19,7 @@ from hf_pairs.inference.backends.choice import EncoderSource, encoder_backend, f
 from hf_pairs.inference.backends.fast import FastEncoder
 from hf_pairs.inference.backends.protocols import EncoderBackend, Runtime, at_unit_length, check_finite
 from hf_pairs.inference.backends.protocols import Role as Role
+from hf_pairs.inference.cache import uncached_texts
 from hf_pairs.inference.progress import chunks, progress_bar
 from hf_pairs.inference.tokenizers import AnyTokenizer
 
@@ -24,6 +27,10 @@ if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 logger = logging.getLogger(__name__)
+
+_TIMED_SHARE = 0.02
+_MOST_TIMED_CHARACTERS = 50_000
+_TIMED_LENGTH = 500  # characters of a text, which any model reads whole
 
 
 class Encoder:
@@ -37,7 +44,8 @@ class Encoder:
     Args:
         model: A folder, a Hub id, or a `TsdaeModel` or `SentenceTransformer` in memory.
         tokenizer: The tokenizer of a `TsdaeModel` in memory. By default, the one that it was loaded with.
-        precision: "fp32", "bf16" or "fp16".
+        precision: "fp32", "bf16", "fp16", "int8" or "auto". "int8" runs on the CPU, if it agrees with fp32 on a
+            sample of the first texts that are encoded. "auto" is "int8" where that is faster, and else "fp32".
         progress: Whether long jobs show a bar.
         device: Such as "cpu", "cuda:1" or "mps". By default an accelerator if there is one, and for a model in
             memory, where it is. Such a model is copied if it needs another device or precision.
@@ -136,6 +144,7 @@ class Encoder:
         """`encode`'s vectors for a list of texts, a few thousand at a time."""
         if role not in ("query", "document", None):
             raise InputError(f"{setting('role')} is {role!r}. Expected 'query', 'document' or None.")
+        self.choose_precision(texts)
         cut = 0
         with progress_bar(len(texts), "texts", self.progress) as bar:
             for chunk in chunks(texts):
@@ -162,6 +171,25 @@ class Encoder:
         """A hash of all that decides the vectors in this `role`: the weights, the settings and the tokenizer."""
         return self.backend.fingerprint(role)
 
-    def may_cut(self, text: str) -> bool:
-        """Whether a text is over the limit."""
-        return len(self.tokenizer.tokenize(text, verbose=False)) > self.max_seq_length - 2
+    def choose_precision(self, texts: Sequence[str]) -> None:
+        """If it is still open whether the model runs in int8, let these `texts` decide it for good."""
+        if len(texts):
+            self.backend.choose_precision(texts)
+
+    def estimate_seconds(self, texts: Sequence[str]) -> float:
+        """About how long reading all of the `texts` will take, leaving out those whose vectors are cached.
+
+        It times the model on a fiftieth of them at most.
+        """
+        left = uncached_texts(self, texts)
+        total = sum(map(len, left))
+        if not total:
+            return 0.0
+        characters = min(total * _TIMED_SHARE, _MOST_TIMED_CHARACTERS)
+        step = math.ceil(sum(min(len(text), _TIMED_LENGTH) for text in left) / characters)
+        sample = [text[:_TIMED_LENGTH] for text in left[::step]]
+        no_bar = progress_bar(None, "texts", shown=False)
+        self.backend.embed(sample[:1], None, no_bar)  # which loads the model
+        start = time.perf_counter()
+        self.backend.embed(sample, None, no_bar)
+        return (time.perf_counter() - start) * total / max(1, sum(map(len, sample)))

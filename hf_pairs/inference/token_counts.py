@@ -74,5 +74,5 @@ def _reads_words_alone(tokenizer: Tokenizer) -> bool:
 
 def _steps(stage: object) -> list[object]:
     if isinstance(stage, normalizers.Sequence | pre_tokenizers.Sequence):
-        return [step for part in stage for step in _steps(part)]
+        return [step for part in stage for step in _steps(part)]  # type: ignore[union-attr]
     return [] if stage is None else [stage]

@@ -1,13 +1,16 @@
 """The one place that picks a backend. Each is imported only once it is picked, since most need torch."""
 
 import os
+from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
 
 from hf_pairs.errors import InputError, Unpackable, setting
 from hf_pairs.formats.files import ModelName, Options
 from hf_pairs.formats.saved import ModelKind, SavedModel
 from hf_pairs.inference.backends.fast import FastEncoder
+from hf_pairs.inference.backends.opening import open_classifier, open_encoder
 from hf_pairs.inference.backends.protocols import ClassifierBackend, EncoderBackend, Runtime
+from hf_pairs.inference.backends.shared import shared_classifier, shared_encoder
 from hf_pairs.inference.token_table import TokenTable
 
 if TYPE_CHECKING:
@@ -33,19 +36,11 @@ def encoder_backend(
         options: Keywords of the stock `from_pretrained`.
     """
     if not isinstance(model, str | os.PathLike):
-        return _encoder_in_memory(model, tokenizer, runtime)
+        return open_encoder(partial(_encoder_in_memory, model, tokenizer), None, runtime)
     saved = SavedModel.read(model, **options)
     if saved.kind is not ModelKind.ENCODER:
         raise InputError(f"{saved.name} is a pair classifier, and a sentence encoder is needed here.")
-
-    from hf_pairs.inference.backends.packed import PackedEncoder
-
-    try:
-        return PackedEncoder.load(saved, runtime)
-    except Unpackable:
-        from hf_pairs.inference.backends.library import LibraryEncoder
-
-        return LibraryEncoder.load(saved, runtime)
+    return shared_encoder(partial(open_encoder, partial(_saved_encoder, saved), saved), runtime)
 
 
 def fast_backend(model: EncoderSource, options: Options) -> FastEncoder:
@@ -60,12 +55,26 @@ def classifier_backend(
 ) -> ClassifierBackend:
     """The backend for a pair classifier, chosen as `encoder_backend` chooses and with the same parameters."""
     if not isinstance(model, str | os.PathLike):
-        return _classifier_in_memory(model, tokenizer, runtime)
+        return open_classifier(partial(_classifier_in_memory, model, tokenizer), None, runtime)
     saved = SavedModel.read(model, **options)
     answers_yes_or_no = saved.stack is None and saved.has_head("ForCausalLM")
     if saved.kind is not ModelKind.CLASSIFIER and not answers_yes_or_no:
         raise InputError(f"{saved.name} is not a pair classifier. Train one with `hf-pairs pair-cls`.")
+    return shared_classifier(partial(open_classifier, partial(_saved_classifier, saved), saved), runtime)
 
+
+def _saved_encoder(saved: SavedModel, runtime: Runtime) -> EncoderBackend:
+    from hf_pairs.inference.backends.packed import PackedEncoder
+
+    try:
+        return PackedEncoder.load(saved, runtime)
+    except Unpackable:
+        from hf_pairs.inference.backends.library import LibraryEncoder
+
+        return LibraryEncoder.load(saved, runtime)
+
+
+def _saved_classifier(saved: SavedModel, runtime: Runtime) -> ClassifierBackend:
     from hf_pairs.inference.backends.packed import PackedClassifier
 
     try:

@@ -48,6 +48,10 @@ class FastEncoder:
             done += counts.shape[0]
         return vectors
 
+    def choose_precision(self, texts: Sequence[str]) -> bool:
+        """False: it never runs in int8, whatever the `texts`."""
+        return False
+
     def embed(self, texts: Sequence[str], role: Role, bar: tqdm) -> Embedded:
         """The unit vectors of texts, counted on `bar`. The `role` makes no difference."""
         parts = [self._vectors(counts) for counts in self._counts(texts, bar)]

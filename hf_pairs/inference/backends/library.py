@@ -46,6 +46,10 @@ class LibraryEncoder:
         """A copy of the tokenizer that neither cuts nor pads."""
         return plain_copy(self.tokenizer)
 
+    def choose_precision(self, texts: Sequence[str]) -> bool:
+        """False: it never runs in int8, whatever the `texts`."""
+        return False
+
     def embed(self, texts: Sequence[str], role: Role, bar: tqdm) -> Embedded:
         """The vectors of texts in this `role`, counted on `bar`."""
         route = {"task": role} if role else {}

@@ -66,6 +66,10 @@ class PackedEncoder:
         """A copy of the tokenizer that neither cuts nor pads."""
         return plain_copy(self.tokenizer)
 
+    def choose_precision(self, texts: Sequence[str]) -> bool:
+        """False: it never runs in int8, whatever the `texts`."""
+        return False
+
     def embed(self, texts: Sequence[str], role: Role, bar: tqdm) -> Embedded:
         """The vectors of texts in this `role`, counted on `bar`."""
         prompt = self.prompt(role)
@@ -112,7 +116,7 @@ class PackedClassifier:
         self.model = model
         self.tokenizer = tokenizer or _own_tokenizer(model)
         self.outputs = Outputs(config.classes, config.threshold, config.symmetric)
-        self._takes_segments = True
+        self.takes_segments = True
 
     @classmethod
     def load(cls, saved: SavedModel, runtime: Runtime) -> Self:
@@ -130,7 +134,7 @@ class PackedClassifier:
         model = PairClassifier.around(saved, config)
         backend = cls(place(model, runtime), tokenizer)
         backend.outputs = stock_outputs(model.encoder.config, model.output_layer.out_features)
-        backend._takes_segments = "token_type_ids" in tokenizer.model_input_names  # as it was trained
+        backend.takes_segments = "token_type_ids" in tokenizer.model_input_names  # as it was trained
         return backend
 
     @property
@@ -160,7 +164,7 @@ class PackedClassifier:
             first, second = zip(*part, strict=True)
             for name, column in collator.tokenize(first, second).items():
                 columns[name] += column
-        if not self._takes_segments:
+        if not self.takes_segments:
             del columns["token_type_ids"]
         return columns
 

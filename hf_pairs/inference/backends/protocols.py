@@ -15,7 +15,7 @@ from hf_pairs.inference.tokenizers import AnyTokenizer
 Role = Literal["query", "document"] | None
 Pair = tuple[str, str]
 
-PRECISIONS = ("fp32", "bf16", "fp16")
+PRECISIONS = ("fp32", "bf16", "fp16", "int8", "auto")
 
 _SMALLEST_NORM = 1e-12
 _PROMPT_NAMES: dict[Role, tuple[str, ...]] = {
@@ -71,6 +71,9 @@ class EncoderBackend(Protocol):
     @property
     def device(self) -> str:
         """The name of the device that does the work."""
+
+    def choose_precision(self, texts: Sequence[str]) -> bool:
+        """Whether it runs in int8. If that is still open, these `texts`, one or more, decide it for good."""
 
     def embed(self, texts: Sequence[str], role: Role, bar: tqdm) -> Embedded:
         """The vectors of one or more texts in this `role`. Each text that is done is counted on `bar`."""

@@ -12,14 +12,15 @@ from hf_pairs.matching.pairs import ScoredPairs
 _DRAWS = 400
 _PAIRS_SAMPLED = 5000
 _LEAST_WEIGHT = 0.002
-# No answer is about the pairs that the model is sure of, so it may be more wrong about them than it can know.
-_EXTRA_SLOPE_SPREAD = 0.2
-_EXTRA_INTERCEPT_SPREAD = 0.3
+# What the model of the answers can't know, each as the range that it was seen to have on corpora with known truth.
+_SHARPENING = (0.85, 1.5)  # few answers are about the pairs that it is sure of
+_GROUPING_EVIDENCE = (-0.8, 1.6)  # in log odds: to have joined a group or won a link speaks for a pair
+_SHARE_SCORED = (0.75, 1.0)  # of the true matches; the rest were never candidates
 
 
 @dataclass(frozen=True)
 class Interval:
-    """A share, and the range that should hold it 19 times in 20."""
+    """A share, and the range in which it very likely lies."""
 
     value: float
     low: float
@@ -31,7 +32,7 @@ class Interval:
 
 @dataclass(frozen=True)
 class Estimate:
-    """What to expect of a result, over the pairs that were scored. A match that was no candidate doesn't count."""
+    """What to expect of a result."""
 
     precision: Interval
     recall: Interval
@@ -61,15 +62,16 @@ def estimate(scorer: LearnedScorer, scored: ScoredPairs, is_found: np.ndarray, a
 
     weights = generator.multivariate_normal(scorer.weights, scorer.covariance, _DRAWS, method="cholesky")
     logits = scorer.inputs(pairs) @ weights.T
-    logits *= generator.lognormal(0, _EXTRA_SLOPE_SPREAD, _DRAWS)
-    logits += generator.normal(0, _EXTRA_INTERCEPT_SPREAD, _DRAWS)
+    logits *= generator.uniform(*_SHARPENING, _DRAWS)
+    logits += np.outer(np.where(is_found[sample], 1, -0.5), generator.uniform(*_GROUPING_EVIDENCE, _DRAWS))
     is_true = generator.random(logits.shape) < special.expit(logits)
     is_true[pairs.scores == 1] = True
     is_true[np.isin(pairs.keys, answers.saying(Answer.NO).keys)] = False
 
     found = stands_for * is_found[sample]
     right = found @ is_true
-    return Estimate(_interval(right / max(1, found.sum())), _interval(right / (stands_for @ is_true).clip(1)))
+    true = stands_for @ is_true / generator.triangular(*_SHARE_SCORED, 1, _DRAWS)
+    return Estimate(_interval(right / max(1, found.sum())), _interval(right / true.clip(1)))
 
 
 def _interval(draws: np.ndarray) -> Interval:

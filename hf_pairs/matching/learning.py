@@ -10,11 +10,11 @@ from hf_pairs.matching.answers import Answer, Answers
 from hf_pairs.matching.evidence import Evidence
 from hf_pairs.matching.head import Head
 from hf_pairs.matching.pairs import IndexPairs, ScoreBook
-from hf_pairs.matching.scoring import PROBABILITIES, ClassifierScorer
+from hf_pairs.matching.scoring import MIN_PROBABILITY, PROBABILITIES, ClassifierScorer
 
 # How far the answers may move each weight: the standard deviations of its prior.
-_HEAD_SPREAD = 0.25
-_EVIDENCE_SPREAD = 0.25
+_HEAD_SPREAD = 0.5
+_EVIDENCE_SPREAD = 0.2
 _CLASSIFIER_SPREAD = 0.5
 _INTERCEPT_SPREAD = 1.5
 _CLASSIFIER_WEIGHT = 0.5  # before any answer
@@ -22,7 +22,7 @@ _FARTHEST = 4  # standard deviations
 _COLUMN_SCALE = 0.15
 _SLIP = 0.02  # the share of answers that are taken to be wrong
 _NEWTON_STEPS = 50
-_LOWEST_CUT, _HIGHEST_CUT = 0.2, 0.5
+_LOWEST_CUT = 0.2
 _SUREST = 0.999
 
 
@@ -119,7 +119,10 @@ def fit_logistic(inputs: np.ndarray, outcomes: np.ndarray, prior: Prior) -> tupl
 
 
 def best_cut(probabilities: np.ndarray) -> float:
-    """The least probability to accept for the highest expected F1."""
+    """The least probability to accept for the highest expected F1, which is half of that F1.
+
+    The candidates flatter that F1, since they lack the far pairs of large groups. So the cut never goes up.
+    """
     ranked = -np.sort(-probabilities)
     expected_f1 = 2 * np.cumsum(ranked) / (np.arange(1, len(ranked) + 1) + ranked.sum())
-    return float(np.clip(expected_f1.max(initial=0) / 2, _LOWEST_CUT, _HIGHEST_CUT))
+    return float(np.clip(expected_f1.max(initial=0) / 2, _LOWEST_CUT, MIN_PROBABILITY))

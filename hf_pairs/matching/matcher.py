@@ -28,7 +28,7 @@ Record = dict[str, object]
 _PLAIN_NEIGHBOURS = 5  # for a cosine or a classifier, which have no use for a neighbourhood
 _LOWEST_ONE_TO_ONE_CUT = 0.04
 _IMAGINED_LONE_ROWS = 20  # so that a few matches in two small tables prove little
-_LEAD_TO_LIFT = 3  # how many more answers must say yes than no before a kind of contrast stops counting
+_LEAD_TO_LIFT = 2  # how many more answers must say yes than no before a kind of contrast stops counting
 
 
 class Matcher:

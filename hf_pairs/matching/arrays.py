@@ -9,6 +9,7 @@ from typing import Self, TypeVar
 
 import numpy as np
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -139,6 +140,12 @@ def unit_rows(matrix: sparse.csr_array) -> sparse.csr_array:
     return matrix
 
 
+def to_unit_length(vectors: np.ndarray) -> np.ndarray:
+    """Scale each dense row to length 1, in place."""
+    vectors /= np.sqrt(np.einsum("ij,ij->i", vectors, vectors)).clip(1e-12)[:, None]
+    return vectors
+
+
 def row_products(matrix: sparse.csr_array, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """The inner product of rows `left[i]` and `right[i]`, for each i."""
     return matrix[left].multiply(matrix[right]).sum(axis=1)
@@ -155,5 +162,9 @@ def in_threads(function: Callable[[T], R], jobs: list[T]) -> list[R]:
     """`function` of each job. NumPy and SciPy release the interpreter's lock, so threads use every core."""
     if len(jobs) == 1:
         return [function(jobs[0])]
-    with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
-        return list(pool.map(function, jobs))
+    pool = ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1))
+    try:
+        with threadpool_limits(1, "blas"):  # or each thread's products would start threads of their own
+            return list(pool.map(function, jobs))
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -6,13 +6,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-# Up to this many cosines, exact search on a CPU takes a few seconds.
-MOST_EXACT_COSINES = 30_000**2
 _TILE = 1024  # a CPU is fastest when a tile of cosines stays in its cache
 _ACCELERATOR_TILE = 8192
-_CELLS_SEARCHED = 32
-_SAMPLES_PER_CELL = 40
-_SHORTLIST_FACTOR = 3
+_SAMPLES_PER_CELL = 24
+_CLUSTERING_ROUNDS = 6
+_MOST_CODES = 96  # 4-bit codes for each vector
 _QUERIES_AT_ONCE = 8192
 
 
@@ -21,6 +19,24 @@ class Neighbours(NamedTuple):
 
     cosines: np.ndarray
     indices: np.ndarray
+
+
+class Effort(NamedTuple):
+    """How hard a search on a CPU tries.
+
+    Attributes:
+        most_exact: Up to this many vectors on each side, the search is exact.
+        cells_searched: Beyond it, how many cells of an approximate index a query looks in.
+        shortlist_factor: How many times as many vectors as are wanted are then scored exactly. With 1, none are.
+    """
+
+    most_exact: int
+    cells_searched: int
+    shortlist_factor: int
+
+
+THOROUGH = Effort(most_exact=10_000, cells_searched=40, shortlist_factor=3)
+QUICK = Effort(most_exact=6_000, cells_searched=16, shortlist_factor=1)
 
 
 class Index(Protocol):
@@ -33,11 +49,11 @@ class Index(Protocol):
         """The `k` nearest others to each of its own."""
 
 
-def build_index(vectors: np.ndarray, queries: int, device: str = "cpu") -> Index:
+def build_index(vectors: np.ndarray, queries: int, device: str = "cpu", effort: Effort = THOROUGH) -> Index:
     """An exact index where that is quick enough for this many queries, and else an approximate one."""
-    is_small = min(len(vectors), queries) < _QUERIES_AT_ONCE or len(vectors) * queries <= MOST_EXACT_COSINES
+    is_small = min(len(vectors), queries) < QUICK.most_exact or len(vectors) * queries <= effort.most_exact**2
     if device == "cpu" and not is_small:
-        return ApproximateIndex(vectors)
+        return ApproximateIndex(vectors, effort)
     return exact_index(vectors, device)
 
 
@@ -103,19 +119,24 @@ class AcceleratorIndex:
 
 
 class ApproximateIndex:
-    """FAISS makes a shortlist from 4-bit codes, which is then scored exactly."""
+    """FAISS makes a shortlist from 4-bit codes, which may then be scored exactly."""
 
-    def __init__(self, vectors: np.ndarray) -> None:
+    def __init__(self, vectors: np.ndarray, effort: Effort = THOROUGH) -> None:
         import faiss
 
         self.vectors = vectors
+        self._shortlist_factor = effort.shortlist_factor
         count, dim = vectors.shape
-        cells = math.isqrt(count)
+        cells = 2 * math.isqrt(count)
+        dims_per_code = math.gcd(dim, 2 if dim <= 2 * _MOST_CODES else 4)
         # By distance, which ranks unit vectors as the cosine does. By inner product, the codes would lose the small
         # differences between vectors that all point much the same way, as those of many encoders do.
-        self._codes = faiss.index_factory(dim, f"IVF{cells},PQ{dim // math.gcd(dim, 4)}x4fs", faiss.METRIC_L2)
-        self._codes.nprobe = _CELLS_SEARCHED
+        self._codes = faiss.index_factory(dim, f"IVF{cells},PQ{dim // dims_per_code}x4fs", faiss.METRIC_L2)
+        self._codes.nprobe = effort.cells_searched
         self._codes.cp.spherical = True
+        self._codes.cp.min_points_per_centroid = 1  # or FAISS warns of the small sample
+        self._codes.cp.niter = self._codes.pq.cp.niter = _CLUSTERING_ROUNDS
+        self._codes.pq.cp.max_points_per_centroid = 64
         sample = np.random.default_rng(0).permutation(count)[: cells * _SAMPLES_PER_CELL]
         self._codes.train(vectors[sample])
         for start in range(0, count, _QUERIES_AT_ONCE):
@@ -126,8 +147,10 @@ class ApproximateIndex:
         best = _no_neighbours(len(queries), min(k, len(self.vectors)))
         for first in range(0, len(queries), _QUERIES_AT_ONCE):
             batch = queries[first : first + _QUERIES_AT_ONCE]
-            _, shortlists = self._codes.search(batch, _SHORTLIST_FACTOR * best.indices.shape[1])
-            cosines = np.array([self.vectors[near] @ query for query, near in zip(batch, shortlists, strict=True)])
+            distances, shortlists = self._codes.search(batch, self._shortlist_factor * best.indices.shape[1])
+            cosines = 1 - distances / 2
+            if self._shortlist_factor > 1:
+                cosines[:] = [self.vectors[near] @ query for query, near in zip(batch, shortlists, strict=True)]
             cosines[shortlists < 0] = -np.inf
             _merge(best, np.arange(first, first + len(batch)), Neighbours(cosines, shortlists))
         return best

@@ -10,6 +10,8 @@ NEIGHBOURS = 10
 # The meaning and spelling of the neighbours that a small file lacks: those of texts that are loosely related.
 _IMAGINED = np.array([0.2, 0.05], np.float32)
 _IMAGINED_TEXTS = 20
+# A rough search's last neighbours are farther than the true ones, which would make every pair seem to stand out.
+_TRUSTED_IF_ROUGH = 5
 
 
 class Neighbourhoods:
@@ -35,8 +37,10 @@ class Neighbourhoods:
         grid = np.full((*table.shape, 2), -np.inf, np.float32)
         grid[table != NO_NEIGHBOUR] = self._similarities[inverse]
         overall = grid.mean(axis=2)
-        self.mean = np.stack([_highest(grid[..., way], _IMAGINED[way]).mean(axis=1) for way in (0, 1)], axis=1)
-        self.overall = _highest(overall, _IMAGINED.mean())
+        trusted = _TRUSTED_IF_ROUGH if candidates.is_rough else NEIGHBOURS
+        highest = [_highest(grid[..., way], _IMAGINED[way], trusted) for way in (0, 1)]
+        self.mean = np.mean(highest, axis=2).T
+        self.overall = _highest(overall, _IMAGINED.mean(), trusted)
         self.nearest = np.take_along_axis(table, overall.argmax(axis=1)[:, None], 1)[:, 0]
         self.background = _background(comparison)
 
@@ -57,14 +61,16 @@ class Neighbourhoods:
         return np.where(self.nearest[items] == partners, self.overall[items, 1], self.overall[items, 0])
 
 
-def _highest(similarities: np.ndarray, imagined: float) -> np.ndarray:
+def _highest(similarities: np.ndarray, imagined: float, trusted: int) -> np.ndarray:
     """Each row's `NEIGHBOURS` highest, from high to low. An imagined one is never above a real one."""
     missing = max(0, NEIGHBOURS - similarities.shape[1])
     padded = np.pad(similarities, ((0, 0), (0, missing)), constant_values=-np.inf)
     highest = -np.sort(-padded, axis=1)[:, :NEIGHBOURS]
     is_real = np.isfinite(highest)
     lowest = highest.min(axis=1, where=is_real, initial=imagined, keepdims=True)
-    return np.where(is_real, highest, lowest)
+    highest = np.where(is_real, highest, lowest)
+    highest[:, trusted:] = highest[:, trusted - 1, None]
+    return highest
 
 
 def _background(comparison: Comparison) -> np.ndarray:

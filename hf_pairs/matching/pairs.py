@@ -89,4 +89,5 @@ class ScoreBook:
 
 def distinct_pairs(pairs: IndexPairs) -> IndexPairs:
     """These pairs once each, in order, without those of an item with itself."""
-    return IndexPairs.from_keys(np.unique(pairs.keys[pairs.left != pairs.right]))
+    keys = np.sort(pairs.keys[pairs.left != pairs.right])  # several times faster than `unique`, which hashes
+    return IndexPairs.from_keys(keys[np.diff(keys, prepend=-1) != 0])

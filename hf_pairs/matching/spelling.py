@@ -5,12 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from hf_pairs.matching.arrays import Ragged, batches, scramble, unit_rows
+from hf_pairs.matching.arrays import Ragged, batches, in_threads, scramble, to_unit_length, unit_rows
 
-SKETCH_DIM = 256
 _SIZES = (3, 4)  # in bytes of UTF-8, so that a Chinese character counts for as much as three Latin letters
 _IMAGINED_TEXTS = 20
-_ENTRIES_AT_ONCE = 2**22
+_ENTRIES_AT_ONCE = 2**20
 
 
 def idf(matrix: sparse.csr_array) -> np.ndarray:
@@ -19,7 +18,8 @@ def idf(matrix: sparse.csr_array) -> np.ndarray:
     A few imagined rows are added: in a file of five, a word that two of them share is not yet a common word.
     """
     total = matrix.shape[0] + _IMAGINED_TEXTS
-    holders = np.bincount(matrix.indices, minlength=matrix.shape[1])
+    parts = np.array_split(matrix.indices, matrix.nnz // (8 * _ENTRIES_AT_ONCE) + 1)
+    holders = np.sum([np.bincount(part, minlength=matrix.shape[1]) for part in parts], axis=0)
     return (np.log(total / holders.clip(1)) / np.log(total)).astype(np.float32)
 
 
@@ -31,9 +31,18 @@ def ngram_vectors(texts: Ragged, pieces: Sequence[str]) -> sparse.csr_array:
         pieces: The strings to take n-grams of.
     """
     counts = texts.counts(len(pieces)) @ _ngram_counts(pieces)
-    counts.sort_indices()
-    counts.data = (1 + np.log(counts.data)) * idf(counts)[counts.indices]
-    return unit_rows(counts)
+    rarity = idf(counts)
+
+    def weigh(batch: slice) -> None:
+        """In place, since the matrix is the largest thing in memory after the encoder's vectors."""
+        part = counts[batch]
+        part.sort_indices()
+        part.data = (1 + np.log(part.data)) * rarity[part.indices]
+        entries = slice(counts.indptr[batch.start], counts.indptr[batch.stop])
+        counts.data[entries], counts.indices[entries] = unit_rows(part).data, part.indices
+
+    in_threads(weigh, batches(np.diff(counts.indptr), _ENTRIES_AT_ONCE))
+    return counts
 
 
 def run_counts(lists: Ragged, size: int) -> sparse.csr_array:
@@ -43,18 +52,17 @@ def run_counts(lists: Ragged, size: int) -> sparse.csr_array:
     return Ragged(numbers.astype(np.int32), hashes.bounds).counts(len(distinct))
 
 
-def sketch(vectors: sparse.csr_array) -> np.ndarray:
+def sketch(vectors: sparse.csr_array, dim: int = 256) -> np.ndarray:
     """Dense unit vectors with about the same cosines, for an index to search (a count sketch)."""
     hashes = scramble(scramble(np.arange(vectors.shape[1])))
-    columns = (hashes >> np.uint64(40)).astype(np.int32) % SKETCH_DIM
+    columns = (hashes >> np.uint64(40)).astype(np.int32) % dim
     signs = np.where(hashes >> np.uint64(63), np.float32(1), np.float32(-1))
-    dense = np.zeros((vectors.shape[0], SKETCH_DIM), np.float32)
+    dense = np.zeros((vectors.shape[0], dim), np.float32)
     for batch in batches(np.diff(vectors.indptr), _ENTRIES_AT_ONCE):
         part = vectors[batch]
         folded = (part.data * signs[part.indices], columns[part.indices], part.indptr)
         sparse.csr_array(folded, dense[batch].shape).toarray(out=dense[batch])
-    dense /= np.sqrt(np.einsum("ij,ij->i", dense, dense)).clip(1e-12)[:, None]
-    return dense
+    return to_unit_length(dense)
 
 
 def _ngram_counts(pieces: Sequence[str]) -> sparse.csr_array:

@@ -10,7 +10,7 @@ from tokenizers import Encoding
 
 from hf_pairs.inference.cache import cached_vectors
 from hf_pairs.inference.encoder import Encoder, Role
-from hf_pairs.matching.arrays import Ragged, batches
+from hf_pairs.matching.arrays import Ragged, batches, to_unit_length
 
 logger = logging.getLogger(__name__)
 
@@ -39,11 +39,11 @@ def split_windows(encoder: Encoder, texts: Sequence[str], role: Role = None) -> 
 def whole_text_vectors(encoder: Encoder, texts: Sequence[str], role: Role = None) -> np.ndarray:
     """A unit vector for each text: the encoder's own, or for a long text the mean of its windows'."""
     windows = split_windows(encoder, texts, role)
-    if windows:
-        logger.info("%d text(s) are over the model's limit, and are read in windows.", len(windows))
+    if not windows:
+        return corpus_vectors(encoder, texts, role)
+    logger.info("%d text(s) are over the model's limit, and are read in windows.", len(windows))
     parts, distinct = Ragged.numbered(windows.get(index) or [text] for index, text in enumerate(texts))
-    vectors = corpus_vectors(encoder, distinct, role)
-    return vectors if len(distinct) == len(parts.values) == len(texts) else mean_vectors(parts, vectors)
+    return mean_vectors(parts, corpus_vectors(encoder, distinct, role))
 
 
 def corpus_vectors(encoder: Encoder, texts: Sequence[str], role: Role = None) -> np.ndarray:
@@ -53,9 +53,7 @@ def corpus_vectors(encoder: Encoder, texts: Sequence[str], role: Role = None) ->
 
 def mean_vectors(parts: Ragged, vectors: np.ndarray) -> np.ndarray:
     """For each list of indices into `vectors`, their mean at unit length."""
-    sums = parts.counts(len(vectors)) @ vectors
-    sums /= np.sqrt(np.einsum("ij,ij->i", sums, sums)).clip(1e-12)[:, None]
-    return sums
+    return to_unit_length(parts.counts(len(vectors)) @ vectors)
 
 
 def _windows(text: str, encoding: Encoding, room: float) -> list[str]:

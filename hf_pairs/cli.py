@@ -9,13 +9,14 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 
 from safetensors import SafetensorError
 
 from hf_pairs.commands.parsers import parse_command
 from hf_pairs.errors import InputError, Interrupted, RunError, command_line
+from hf_pairs.inference.processes import shared_among_processes
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -29,7 +30,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         with command_line(), _sigterm_as_interrupt():
             flags = parse_command(argv)
             command = import_module(f"hf_pairs.commands.{flags.verb.replace('-', '_')}")
-            command.run(flags)
+            shares = flags.verb in ("encode", "predict", "duplicates", "link")
+            with shared_among_processes() if shares else nullcontext(True) as runs_command:
+                if runs_command:
+                    command.run(flags)
     except InputError as error:
         return _fail(f"error: {error}", 2)
     except (Interrupted, KeyboardInterrupt) as error:

@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 from sloppy import read_csv, tickets, write_csv
-from tiny import TEXTS, assert_same
+from tiny import PAIRS, TEXTS, assert_same
 
 from hf_pairs import Classifier, Encoder, InputError, find_duplicates, read_table
+from hf_pairs.matching import candidates, index, meaning
 
 BANNER = " ".join(text for text in TEXTS[100:160] if text.endswith("?"))
 
@@ -100,6 +101,47 @@ def test_texts_that_are_left_alike_by_two_boilerplates_stay_apart(encoder):
     other = " ".join(TEXTS[200:204])
     texts = [f"{passage} {name}" for passage in (BANNER, other) for name in ("Anna", "Bob", "Carl", "Dora")]
     assert find_duplicates(encoder, texts).group_numbers.max() == 8
+
+
+@pytest.mark.parametrize("fast", [False, True])
+def test_a_mistyped_copy_is_found_among_many_similar_texts(encoder_folder, fast):
+    things, places = ("order", "card", "refund", "email", "link", "item", "page"), ("late", "lost", "wrong", "stuck")
+    texts = [f"My {a} and my {b} are {place} again" for a in things for b in things for place in places]
+    found = find_duplicates(encoder_folder, [*texts, "My oredr and my card are late again"], fast=fast)
+    assert found.duplicate_of[-1] == texts.index("My order and my card are late again")
+
+
+def test_fast_imports_no_torch_and_finds_sloppy_copies(encoder_folder):
+    write_csv("truth.csv", [{"id": row["id"], "group": row["topic"]} for row in tickets()])
+    argv = ["duplicates", "--fast", "--model", encoder_folder, "--input", write_csv("a.csv", tickets())]
+    argv += ["--truth", "truth.csv", "--output", "b.csv", "--report", "a.html"]
+    script = f"import sys, hf_pairs.cli; print(hf_pairs.cli.main({argv}), 'torch' in sys.modules)"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout == "0 False\n" and float(done.stderr.split()[-1]) > 0.8
+
+
+def test_a_rough_search_finds_the_copies_too(encoder_folder, monkeypatch):
+    rough = candidates.QUICK._replace(most_exact=50)
+    monkeypatch.setattr(candidates, "QUICK", rough)
+    monkeypatch.setattr(index, "QUICK", rough)
+    monkeypatch.setattr(meaning, "_MOST_IN_FULL_PRECISION", 50)
+    rows = tickets(120)
+    found = find_duplicates(encoder_folder, rows, fast=True)
+    assert found.score([{"id": row["id"], "group": row["topic"]} for row in rows]).recall > 0.8
+    assert partition(find_duplicates(encoder_folder, rows[::-1], fast=True)) == partition(found)
+
+
+def test_a_long_wait_is_announced_with_the_way_around_it(duplicates, files, monkeypatch):
+    monkeypatch.setattr(Encoder, "estimate_seconds", lambda *_: 1800)
+    assert "about 30 minutes. With --fast" in duplicates("--input", files / "texts.txt").err
+
+
+def test_a_classifier_that_was_no_better_than_chance_drops_nothing(duplicates, cli, tiny, files):
+    noise = [row | {"label": random.Random(row["id"]).randrange(2)} for row in PAIRS[:200]]
+    flags = ["--model_name_or_path", tiny(), "--architecture", "cross", "--max_steps", 1, "--output_dir", "guess"]
+    assert cli("pair-cls", "--train_file", write_csv("noise.csv", noise), *flags).status == 0
+    result = duplicates("--input", files / "texts.txt", "--classifier", "guess", "--deduplicated", "kept.csv")
+    assert result.status == 2 and "no better than chance" in result.err and not Path("kept.csv").exists()
 
 
 def test_a_long_text_is_read_to_its_end(encoder, caplog):

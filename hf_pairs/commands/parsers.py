@@ -191,6 +191,7 @@ def _add_matching(parser: Parser) -> None:
     add("--top_k", type=count, help="neighbours of each text (default: 10, or 5 for a plain cosine or a classifier)")
     _add_fast(parser)
     _add_encoder(parser)
+    parser.set_defaults(precision="auto")
 
 
 def _add_fast(parser: Parser) -> None:
@@ -203,7 +204,8 @@ def _add_encoder(parser: Parser) -> None:
 
 
 def _add_runtime(parser: Parser) -> None:
-    parser.add_argument("--precision", default="fp32", help="fp32 (default), bf16 or fp16")
+    precisions = "fp32, bf16, fp16, int8, or auto for int8 where it is faster and agrees (default: %(default)s)"
+    parser.add_argument("--precision", default="fp32", help=precisions)
     parser.add_argument("--device", help="cpu, cuda, cuda:1, mps, ... (default: an accelerator if there is one)")
     parser.add_argument("--trust_remote_code", action="store_true", help="let the model's own code run")
 

@@ -110,6 +110,7 @@ def nearest(
 
 
 def _rows(vectors: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    """Sorted rows of `vectors`, without a copy where they lie together."""
+    """Sorted rows of `vectors` in float32, without a copy where they lie together."""
     first, last = indices[0], indices[-1]
-    return vectors[first : last + 1] if last - first + 1 == len(indices) else vectors[indices]
+    rows = vectors[first : last + 1] if last - first + 1 == len(indices) else vectors[indices]
+    return rows.astype(np.float32, copy=False)

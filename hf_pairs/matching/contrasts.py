@@ -5,16 +5,16 @@ that is about to be accepted, and is that much alike, is decided by its differen
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from enum import IntEnum
-from functools import cache
 from itertools import pairwise, product
 
 import numpy as np
-from rapidfuzz.distance import OSA, LCSseq, Levenshtein, Postfix, Prefix
+from rapidfuzz.distance import LCSseq, Levenshtein, Postfix, Prefix
 
 from hf_pairs.matching.comparison import Comparison
 from hf_pairs.matching.pairs import IndexPairs, ScoreBook
+from hf_pairs.matching.slips import IsKnown, dictionary, is_respelling
 from hf_pairs.matching.words import Kind, kind_of
 
 _FEW_WORDS = 3  # that the two texts have of their own between them, in a pair that is otherwise alike
@@ -25,8 +25,6 @@ _LONGEST_ROLE = 6  # words in a party that swaps places with another
 _SYMMETRIC = (("and",), ("or",), ("vs",), ("versus",), ("和",))
 _SHORTEST_SPLIT_NUMBER = 5  # digits
 _MOST_WORDS_TRIED = 2500
-_SHORTEST_RARE_WORD = 6  # below this, two unknown words that differ in a letter are more likely two codes
-_ENDINGS = ("s", "e", "es", "ed", "ing")
 _SENTENCE_ENDS = (".", "!", "?", "。", "！", "？")
 
 
@@ -68,7 +66,7 @@ class Contrasts:
     def __init__(self, comparison: Comparison) -> None:
         self._comparison = comparison
         self._book = ScoreBook(self._find_all)
-        self._is_known = cache(self._is_one_token)
+        self._is_known = dictionary(comparison)
 
     def of(self, pairs: IndexPairs) -> np.ndarray:
         """Each pair's `Contrast`, as a number."""
@@ -80,15 +78,11 @@ class Contrasts:
     def _find(self, left: int, right: int) -> Contrast:
         if self._have_other_boilerplate(left, right):
             return Contrast.WORD
-        first, second = self._words(left), self._words(right)
+        first, second = map(self._comparison.words.of_text, (left, right))
         if first == second:
             return Contrast.NUMBER if self._have_other_quantities(left, right) else Contrast.NONE
         is_sentence = any(self._comparison.texts[item].endswith(_SENTENCE_ENDS) for item in (left, right))
         return find_contrast(first, second, self._is_known, is_sentence)
-
-    def _words(self, item: int) -> list[str]:
-        words = self._comparison.words
-        return [words.vocabulary[number] for number in words.sequences[item].tolist()]
 
     def _have_other_quantities(self, left: int, right: int) -> bool:
         """Two sources seldom agree on a price, so between tables only a factor of two counts."""
@@ -105,15 +99,8 @@ class Contrasts:
         first, second = set(removed[left].tolist()), set(removed[right].tolist())
         return min(len(first - second), len(second - first)) > _FEW_WORDS
 
-    def _is_one_token(self, word: str) -> bool:
-        """The encoder's vocabulary serves as a dictionary: a word in it is no slip of the pen."""
-        tokenizer = self._comparison.encoder.plain_tokenizer
-        return tokenizer is None or len(tokenizer.encode(f" {word}", add_special_tokens=False).ids) == 1
 
-
-def find_contrast(
-    first: Sequence[str], second: Sequence[str], is_known: Callable[[str], bool], is_sentence: bool = True
-) -> Contrast:
+def find_contrast(first: Sequence[str], second: Sequence[str], is_known: IsKnown, is_sentence: bool = True) -> Contrast:
     """What sets two texts apart, if they are otherwise alike.
 
     Args:
@@ -198,36 +185,15 @@ def _may_be_split(word: str) -> bool:
     return word.isalpha() or (word.isdecimal() and len(word) >= _SHORTEST_SPLIT_NUMBER)
 
 
-def _drop_respellings(ours: list[str], theirs: list[str], is_known: Callable[[str], bool]) -> None:
+def _drop_respellings(ours: list[str], theirs: list[str], is_known: IsKnown) -> None:
     """Remove from both lists the words that are another form of a word in the other."""
     if len(ours) * len(theirs) > _MOST_WORDS_TRIED:
         return
     for word in ours.copy():
-        twin = next((other for other in theirs if _is_respelling(word, other, is_known)), None)
+        twin = next((other for other in theirs if is_respelling(word, other, is_known)), None)
         if twin is not None:
             ours.remove(word)
             theirs.remove(twin)
-
-
-def _is_respelling(word: str, other: str, is_known: Callable[[str], bool]) -> bool:
-    """Whether one is the other inflected, cut short or mistyped."""
-    short, long = sorted((word, other), key=len)
-    if short[0] != long[0] or len(long) < 4:
-        return False
-    if len(short) == 1:  # an initial
-        return True
-    if not _stems(short).isdisjoint(_stems(long)):
-        return True
-    if long.startswith(short) and not is_known(short):
-        return True
-    if OSA.distance(short, long, score_cutoff=1) > 1:
-        return False
-    known = is_known(short) + is_known(long)
-    return known == 1 or (known == 0 and len(long) >= _SHORTEST_RARE_WORD)
-
-
-def _stems(word: str) -> set[str]:
-    return {word.removesuffix(ending) for ending in _ENDINGS if len(word) - len(ending) >= 3} | {word}
 
 
 def _negation_moved(first: Sequence[str], second: Sequence[str]) -> bool:

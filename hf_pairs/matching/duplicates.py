@@ -79,7 +79,7 @@ def find_duplicates(
         raise InputError(f"{setting('keep')} is {keep!r}. Expected first, last or longest.")
     texts = Texts.read(source, text_columns, id_column)
     settings = Settings(as_classifier(classifier), threshold, min_probability, top_k, min_cosine, listed(same))
-    matcher = Matcher(as_encoder(encoder, fast), [texts], settings, labels)
+    matcher = Matcher(as_encoder(encoder, fast, "auto"), [texts], settings, labels)
     return Duplicates(matcher, matcher.threshold, keep)
 
 

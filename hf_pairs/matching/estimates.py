@@ -66,7 +66,7 @@ def estimate(scorer: LearnedScorer, scored: ScoredPairs, is_found: np.ndarray, a
     logits += np.outer(np.where(is_found[sample], 1, -0.5), generator.uniform(*_GROUPING_EVIDENCE, _DRAWS))
     is_true = generator.random(logits.shape) < special.expit(logits)
     is_true[pairs.scores == 1] = True
-    is_true[np.isin(pairs.keys, answers.saying(Answer.NO).keys)] = False
+    is_true[pairs.are_in(answers.saying(Answer.NO))] = False
 
     found = stands_for * is_found[sample]
     right = found @ is_true

@@ -59,12 +59,10 @@ def average_linkage(groups: np.ndarray, verdicts: Verdicts) -> np.ndarray:
         verdicts: Which pairs match.
     """
     accepted = verdicts.accepted()
-    can_join = np.bincount(groups, minlength=len(groups))[groups] > 1
-    can_join[accepted.left] = can_join[accepted.right] = True
     while True:
         touching = distinct_pairs(_of_groups(accepted, groups))
         linkage = _mean_scores(touching, groups, verdicts.book).at_least(verdicts.threshold)
-        joined = one_to_one(linkage[~_hold_items_apart(linkage, groups, can_join, verdicts)])
+        joined = one_to_one(linkage[~_hold_items_apart(linkage, groups, verdicts)])
         if not len(joined):
             return groups
         renamed = np.arange(len(groups))
@@ -143,14 +141,15 @@ def _mean_scores(group_pairs: IndexPairs, groups: np.ndarray, book: ScoreBook) -
     return ScoredPairs(group_pairs.left, group_pairs.right, np.bincount(owners, scores) / np.bincount(owners))
 
 
-def _hold_items_apart(
-    group_pairs: IndexPairs, groups: np.ndarray, can_join: np.ndarray, verdicts: Verdicts
-) -> np.ndarray:
+def _hold_items_apart(group_pairs: IndexPairs, groups: np.ndarray, verdicts: Verdicts) -> np.ndarray:
     """Which pairs of groups have members that are known to differ, or too many scored pairs that are apart."""
+    is_joining = np.zeros(len(groups), bool)
+    is_joining[group_pairs.left] = is_joining[group_pairs.right] = True
+    can_join = is_joining[groups]
     scored = verdicts.book.scored
     scored = scored[can_join[scored.left] & can_join[scored.right]]
-    between = scored[np.isin(_of_groups(scored, groups).keys, group_pairs.keys)]
+    between = scored[_of_groups(scored, groups).are_in(group_pairs)]
     places = np.searchsorted(group_pairs.keys, _of_groups(between, groups).keys)
     apart = np.bincount(places, verdicts.are_apart(between), len(group_pairs))
-    is_forbidden = np.isin(group_pairs.keys, _of_groups(verdicts.different, groups).keys)
+    is_forbidden = group_pairs.are_in(_of_groups(verdicts.different, groups))
     return is_forbidden | (apart >= _MOST_APART * np.bincount(places, minlength=len(group_pairs)))

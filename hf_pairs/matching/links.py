@@ -73,7 +73,7 @@ def find_links(
     settings = Settings(
         as_classifier(classifier), threshold, min_probability, top_k, min_cosine, listed(same), one_to_one
     )
-    matcher = Matcher(as_encoder(encoder, fast), tables, settings, labels)
+    matcher = Matcher(as_encoder(encoder, fast, "auto"), tables, settings, labels)
     return Links(matcher, matcher.threshold)
 
 
@@ -161,7 +161,7 @@ class Links(Result):
 
     def are_found(self, pairs: IndexPairs) -> np.ndarray:
         """Which of these pairs of items are linked."""
-        return np.isin(pairs.keys, self.item_links.keys)
+        return pairs.are_in(self.item_links)
 
 
 def _one_each(links: ScoredPairs, matcher: Matcher) -> ScoredPairs:

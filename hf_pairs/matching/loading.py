@@ -10,10 +10,10 @@ from hf_pairs.inference.encoder import Encoder
 EncoderChoice = Encoder | str | os.PathLike[str] | None
 
 
-def as_encoder(encoder: EncoderChoice, fast: bool = False) -> Encoder:
+def as_encoder(encoder: EncoderChoice, fast: bool = False, precision: str = "fp32") -> Encoder:
     """The encoder itself, the one that is named, or the default one."""
     if not isinstance(encoder, Encoder):
-        return Encoder(encoder or DEFAULT_ENCODER, fast=fast)
+        return Encoder(encoder or DEFAULT_ENCODER, precision=precision, fast=fast)
     if fast and not encoder.is_fast:
         raise InputError("`fast=True` needs a model's name, or an `Encoder` that was made with `fast=True`.")
     return encoder

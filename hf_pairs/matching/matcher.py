@@ -7,6 +7,8 @@ import numpy as np
 
 from hf_pairs.data.reading import Source
 from hf_pairs.data.texts import Texts
+from hf_pairs.errors import InputError, setting
+from hf_pairs.inference.classifier import Classifier
 from hf_pairs.inference.encoder import Encoder
 from hf_pairs.matching.answers import Answer, Answers, read_answers
 from hf_pairs.matching.arrays import Ragged
@@ -22,12 +24,14 @@ from hf_pairs.matching.neighbourhoods import NEIGHBOURS, Neighbourhoods
 from hf_pairs.matching.pairs import IndexPairs, ScoreBook, ScoredPairs
 from hf_pairs.matching.scoring import MIN_PROBABILITY, ClassifierScorer, CosineScorer, HeadScorer, PairScorer
 from hf_pairs.matching.settings import Settings
+from hf_pairs.matching.slips import find_slips
 
 Record = dict[str, object]
 
 _PLAIN_NEIGHBOURS = 5  # for a cosine or a classifier, which have no use for a neighbourhood
 _LOWEST_ONE_TO_ONE_CUT = 0.04
 _IMAGINED_LONE_ROWS = 20  # so that a few matches in two small tables prove little
+_SLIP_PROBABILITY = 0.9
 _LEAD_TO_LIFT = 2  # how many more answers must say yes than no before a kind of contrast stops counting
 
 
@@ -60,16 +64,20 @@ class Matcher:
         row_answers = read_answers(labels, tables)
         self.items = self._gather_items(row_answers)
         self.answers = row_answers.about_items(self.items.item_of_row)
+        self._is_learning = not self.is_plain and bool(np.any(self.answers.values != Answer.UNSURE))
+        if settings.classifier and not self._is_learning:
+            _check_beats_chance(settings.classifier)
         self.comparison = Comparison(self.items, encoder)
         self.contrasts = Contrasts(self.comparison)
 
-        self._is_learning = not self.is_plain and bool(np.any(self.answers.values != Answer.UNSURE))
         self.uses_head = self._is_learning or not (self.is_plain or settings.classifier)
         self.top_k = settings.top_k or (NEIGHBOURS if self.uses_head else _PLAIN_NEIGHBOURS)
         self._candidates = self._find_candidates()
         self.scorer = self._choose_scorer()
+        self._slips = find_slips(self.comparison) if self.uses_head else self.answers[:0]
         self.book = ScoreBook(self._scores)
         self.book.scores(self._candidates.pairs(self.top_k))
+        self.book.scores(self._slips)
         self.book.scores(self.answers)
 
     @cached_property
@@ -141,7 +149,7 @@ class Matcher:
 
     def are_answered(self, pairs: IndexPairs, answer: Answer) -> np.ndarray:
         """Which pairs have this answer."""
-        return np.isin(pairs.keys, self.answers.saying(answer).keys)
+        return pairs.are_in(self.answers.saying(answer))
 
     def _one_to_one_cut(self, scored: ScoredPairs) -> float:
         """The more rows have a sure partner, the likelier it is that one with none so far belongs with its best."""
@@ -177,6 +185,8 @@ class Matcher:
 
     def _scores(self, pairs: IndexPairs) -> np.ndarray:
         scores = self.scorer.scores(pairs).astype(np.float64)
+        is_slip = pairs.are_in(self._slips)
+        scores[is_slip] = np.maximum(scores[is_slip], _SLIP_PROBABILITY)
         is_certain = self._wording[pairs.left] == self._wording[pairs.right]
         is_certain |= self.are_answered(pairs, Answer.YES)
         scores[is_certain] = np.maximum(scores[is_certain], self.top_score)
@@ -186,8 +196,19 @@ class Matcher:
     @cached_property
     def _wording(self) -> np.ndarray:
         """A number that is equal for items whose texts are. To the head, case and punctuation make no difference."""
-        numbers = Ragged.numbered([list(self.items.texts)])[0].values.astype(np.uint64)
+        texts = self.items.texts
         if not self.uses_head:
-            return numbers
+            return Ragged.numbered([list(texts)])[0].values
         sequences = self.comparison.words.sequences
-        return np.where(sequences.lengths > 0, sequences.hashes(), numbers)
+        wording = sequences.hashes()
+        wordless = np.flatnonzero(sequences.lengths == 0)
+        wording[wordless] = Ragged.numbered([[texts[item] for item in wordless]])[0].values
+        return wording
+
+
+def _check_beats_chance(classifier: Classifier) -> None:
+    if classifier.is_no_better_than_chance:
+        raise InputError(
+            "The classifier was no better than chance on its validation pairs, so it can't decide which rows match. "
+            f"Leave out {setting('classifier')}, and pass your labels as {setting('labels')}, which needs far fewer."
+        )

@@ -11,6 +11,8 @@ from hf_pairs.matching.pairs import IndexPairs
 from hf_pairs.matching.readability import readability
 from hf_pairs.matching.windows import whole_text_vectors
 
+_MOST_IN_FULL_PRECISION = 500_000  # vectors; beyond that, memory matters more than the time to convert them
+
 # Model-written, and each about something else. Their cosines show where an encoder puts unrelated texts.
 UNRELATED = (
     "The ferry leaves the harbour at dawn.",
@@ -52,11 +54,18 @@ class Meaning:
         vectors = whole_text_vectors(encoder, [*texts, *UNRELATED])
         vectors, reference = vectors[: len(texts)], vectors[len(texts) :]
         cosines = (reference @ reference.T)[np.triu_indices(len(reference), 1)]
+        if encoder.is_fast and len(vectors) > _MOST_IN_FULL_PRECISION:
+            vectors = vectors.astype(np.float16)
         return cls(vectors, readability(encoder, texts), float(cosines.mean()))
 
     def cosines(self, pairs: IndexPairs) -> np.ndarray:
         """The plain cosine of each pair."""
-        return np.einsum("ij,ij->i", self.vectors[pairs.left], self.vectors[pairs.right]).clip(-1, 1)
+        return np.einsum("ij,ij->i", self.vectors[pairs.left], self.vectors[pairs.right], dtype=np.float32).clip(-1, 1)
+
+    def mean_cosines(self) -> np.ndarray:
+        """Each text's mean cosine with all of the others."""
+        total = self.vectors.sum(axis=0, dtype=np.float64).astype(np.float32)
+        return (np.einsum("ij,j->i", self.vectors, total) - 1) / max(1, len(self.vectors) - 1)
 
     def rescaled(self, cosines: np.ndarray) -> np.ndarray:
         """Cosines stretched so that unrelated texts have 0."""

@@ -76,8 +76,7 @@ def _highest(similarities: np.ndarray, imagined: float, trusted: int) -> np.ndar
 def _background(comparison: Comparison) -> np.ndarray:
     meaning, ngrams = comparison.meaning, comparison.ngrams
     others = len(meaning.vectors) - 1
-    cosine_sums = meaning.vectors @ meaning.vectors.sum(axis=0, dtype=np.float64).astype(np.float32) - 1
-    by_meaning = others * meaning.rescaled(cosine_sums / max(1, others))
+    by_meaning = others * meaning.rescaled(meaning.mean_cosines())
     by_spelling = (ngrams @ ngrams.sum(axis=0) - 1).clip(0)
     by_meaning = meaning.readable * by_meaning + (1 - meaning.readable) * by_spelling
     sums = np.stack([by_meaning, by_spelling], axis=1) + _IMAGINED_TEXTS * _IMAGINED / 2

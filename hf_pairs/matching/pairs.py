@@ -23,12 +23,19 @@ class IndexPairs:
     @classmethod
     def from_keys(cls, keys: np.ndarray) -> "IndexPairs":
         """The inverse of `keys`."""
-        return IndexPairs(keys >> 32, keys & 0xFFFFFFFF)
+        return IndexPairs((keys >> 32).astype(np.int32), keys.astype(np.int32))
 
     @property
     def keys(self) -> np.ndarray:
         """One number for each pair, to sort and look up by."""
         return self.left.astype(np.int64) << 32 | self.right
+
+    def are_in(self, others: "IndexPairs") -> np.ndarray:
+        """Which of these pairs are among the others."""
+        known, keys = np.sort(others.keys), self.keys
+        if not len(known):
+            return np.zeros(len(keys), bool)
+        return known[np.searchsorted(known, keys).clip(max=len(known) - 1)] == keys
 
     def __len__(self) -> int:
         return len(self.left)

@@ -35,7 +35,7 @@ class Doubts:
     def of(cls, matcher: Matcher, verdicts: Verdicts) -> Self:
         """Those of a result."""
         pairs = verdicts.book.scored
-        pairs = pairs[~np.isin(pairs.keys, matcher.answers.keys) & np.isfinite(pairs.scores)]
+        pairs = pairs[~pairs.are_in(matcher.answers) & np.isfinite(pairs.scores)]
         chances = _chances(pairs.scores, verdicts.threshold, matcher)
         is_held = pairs.scores >= verdicts.threshold
         is_held[is_held] = verdicts.are_apart(pairs[is_held])

@@ -73,7 +73,7 @@ class TruePairs:
 
     def of_links(self, links: IndexPairs) -> Agreement:
         """Compare these pairs of rows with the truth."""
-        is_found = np.isin(self.pairs.keys, links.keys)
+        is_found = self.pairs.are_in(links)
         if self._is_complete:
             return Agreement.of(int(is_found.sum()), len(links), len(self.pairs))
         return self._of_decisions(is_found)

@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 from tokenizers import Encoding
 
+from hf_pairs.errors import setting
 from hf_pairs.inference.cache import cached_vectors
 from hf_pairs.inference.encoder import Encoder, Role
 from hf_pairs.matching.arrays import Ragged, batches, to_unit_length
@@ -15,6 +16,7 @@ from hf_pairs.matching.arrays import Ragged, batches, to_unit_length
 logger = logging.getLogger(__name__)
 
 _CHARACTERS_AT_ONCE = 2**21
+_LONG_WAIT = 600  # seconds
 _SLACK = 0.95  # a window ends where a word does, and may be split into a few more tokens when it stands alone
 
 
@@ -48,7 +50,13 @@ def whole_text_vectors(encoder: Encoder, texts: Sequence[str], role: Role = None
 
 def corpus_vectors(encoder: Encoder, texts: Sequence[str], role: Role = None) -> np.ndarray:
     """Unit vectors of texts that fit the encoder. A fast encoder first learns from them which tokens are rare."""
-    return encoder.fit(texts) if encoder.is_fast else cached_vectors(encoder, texts, role)
+    if encoder.is_fast:
+        return encoder.fit(texts)
+    seconds = encoder.estimate_seconds(texts)
+    if seconds > _LONG_WAIT:
+        message = "Encoding will take about %d minutes. With %s it takes seconds, and finds nearly as much."
+        logger.warning(message, round(seconds / 60), setting("fast", True))
+    return cached_vectors(encoder, texts, role)
 
 
 def mean_vectors(parts: Ragged, vectors: np.ndarray) -> np.ndarray:

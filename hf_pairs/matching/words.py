@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -96,6 +97,10 @@ class Words:
         kinds = np.array(list(map(kind_of, vocabulary)), np.int8)
         return cls(cells, pieces, letters, pieces.expand(words_of_piece), vocabulary, kinds)
 
+    def of_text(self, text: int) -> list[str]:
+        """The words of the text at this index."""
+        return [self.vocabulary[number] for number in self.sequences[text].tolist()]
+
     def codes(self) -> tuple[Ragged, list[str]]:
         """Each text's pieces that hold a digit, such as `kx-tg9348t` or `8gb`, and the vocabulary of those."""
         code_of_piece, vocabulary = Ragged.numbered([text] if _DIGIT.search(text) else [] for text in self.letters)
@@ -140,6 +145,7 @@ def _usual_form(word: str) -> str:
     return _SUBJECT_FORMS.get(word, word)
 
 
+@lru_cache(maxsize=2**16)
 def kind_of(word: str) -> Kind:
     """The kind of a word of `Words.vocabulary`."""
     if word.startswith("//"):

@@ -66,6 +66,7 @@ def few_labels(data: Path, folder: Path, seed: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:  # the file is grouped by query, so the two parts share none
         files = ["--train_file", write_rows(Path(scratch, "train.jsonl"), rows[:5000]), "--max_train_samples", 300]
         files += ["--test_file", write_rows(Path(scratch, "test.jsonl"), rows[-3000:]), "--seed", seed]
+        files += ["--architecture", "cross"]
         runs = {
             name: train(folder, *SMALL, *files, "--model_name_or_path", start)
             for name, start in (("plain", TINY), ("tsdae", encoder))

@@ -14,7 +14,7 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 from tiny import TEXTS, assert_same
 
-from hf_pairs import Encoder, InputError, push
+from hf_pairs import Classifier, Encoder, InputError, push
 from hf_pairs.publishing.access import resolve_repository
 from hf_pairs.publishing.contents import model_files
 
@@ -174,3 +174,13 @@ def test_no_local_path_and_no_file_of_the_users_is_uploaded(hub, encoder_folder,
     assert "config_sentence_transformers.json" in hub.files["me/model"]  # the user's too, but a part of the model
     assert not any(b"project-x" in content for content in hub.files["me/model"].values())
     assert json.loads(hub.files["me/model"]["config.json"])["hidden_size"] == 32
+
+
+def test_a_siamese_model_is_uploaded_with_all_that_its_probability_needs(hub):
+    folder = Path(__file__).with_name("formats") / "2/siamese-export"
+    push(folder, "me/model", token=TOKEN)
+    for name, content in hub.files["me/model"].items():
+        Path("copy", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("copy", name).write_bytes(content)
+    pairs = [("a b", "c")]
+    assert Classifier("copy").scores(pairs) == Classifier(folder).scores(pairs)

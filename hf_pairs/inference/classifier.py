@@ -51,7 +51,7 @@ class Classifier:
         model: A folder, a Hub id, or a `PairClassifier`, `SiameseClassifier` or `CrossEncoder` in memory.
         tokenizer: The tokenizer of one of our models in memory. By default, the one that it was loaded with.
         threshold: The probability from which a pair gets the positive class, in place of the saved one.
-        precision: "fp32", "bf16" or "fp16".
+        precision: "fp32", "bf16", "fp16", "int8" or "auto".
         progress: Whether long jobs show a bar.
         device: Such as "cpu", "cuda:1" or "mps". By default an accelerator if there is one, and for a model in
             memory, where it is. Such a model is copied if it needs another device or precision.

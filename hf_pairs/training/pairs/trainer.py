@@ -200,7 +200,7 @@ class PairTrainer(PackedTrainer):
             self.run.fold_logits = self._cross_validate(splits.folds).tolist()
 
     def _score_baseline(self, prefix: str, pairs: Pairs) -> np.ndarray:
-        """Record the score that needs no training. Returns the cosines of the pairs that have a label, if it is one."""
+        """Record the score that needs no training, and return any cosines that it is taken from."""
         kind = self.labels.kind
         pairs = pairs.select(self._scored_rows(pairs))
         targets = self.labels.encode(pairs)

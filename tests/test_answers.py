@@ -60,6 +60,11 @@ def test_ten_poor_answers_still_give_a_sensible_result(encoder, labels):
     assert (found.expected is None) == (labels == "unsure")
 
 
+def test_nothing_but_yes_to_near_pairs_does_not_make_everything_the_same(encoder):
+    answers = [row | {"label": "yes"} for row in find_duplicates(encoder, TEXTS).to_label(60)]
+    assert find_duplicates(encoder, TEXTS, labels=answers).group_numbers.max() > 20
+
+
 @pytest.mark.parametrize("options", [{}, {"threshold": 0.99}, {"min_probability": 1.0}])
 def test_an_answered_pair_is_decided_as_answered(encoder, options):
     texts = [TEXTS[0], TEXTS[0], TEXTS[50], TEXTS[50].upper(), "Take 5 mg", "Take 50 mg", TEXTS[99], TEXTS[200]]

@@ -14,7 +14,7 @@ _PAIRS_SAMPLED = 5000
 _LEAST_WEIGHT = 0.002
 # What the model of the answers can't know, each as the range that it was seen to have on corpora with known truth.
 _SHARPENING = (0.85, 1.5)  # few answers are about the pairs that it is sure of
-_GROUPING_EVIDENCE = (-0.8, 1.6)  # in log odds: to have joined a group or won a link speaks for a pair
+_GROUPING_EVIDENCE = (-0.7, 2.0)  # in log odds: to have joined a group or won a link speaks for a pair
 _SHARE_SCORED = (0.75, 1.0)  # of the true matches; the rest were never candidates
 
 

@@ -9,11 +9,12 @@ from scipy import special
 from hf_pairs.matching.answers import Answer, Answers
 from hf_pairs.matching.evidence import Evidence
 from hf_pairs.matching.head import Head
-from hf_pairs.matching.pairs import IndexPairs, ScoreBook
+from hf_pairs.matching.items import Items
+from hf_pairs.matching.pairs import IndexPairs, ScoreBook, distinct_pairs
 from hf_pairs.matching.scoring import MIN_PROBABILITY, PROBABILITIES, ClassifierScorer
 
 # How far the answers may move each weight: the standard deviations of its prior.
-_HEAD_SPREAD = 0.5
+_HEAD_SPREAD = 0.4
 _EVIDENCE_SPREAD = 0.2
 _CLASSIFIER_SPREAD = 0.5
 _INTERCEPT_SPREAD = 1.5
@@ -21,6 +22,7 @@ _CLASSIFIER_WEIGHT = 0.5  # before any answer
 _FARTHEST = 4  # standard deviations
 _COLUMN_SCALE = 0.15
 _SLIP = 0.02  # the share of answers that are taken to be wrong
+_MOST_STRANGERS = 100
 _NEWTON_STEPS = 50
 _LOWEST_CUT = 0.2
 _SUREST = 0.999
@@ -55,7 +57,12 @@ class LearnedScorer:
         # Centred, a piece of evidence says how the answered pairs differ, and the intercept how many are the same.
         self._centre = np.where(prior.mean == 1, 0, inputs.mean(axis=0)).astype(np.float32)
         self._centre[-1] = 0
-        self.weights, self.covariance = fit_logistic(inputs - self._centre, sure.values == Answer.YES, prior)
+        # The questions are all about near pairs. If most are answered yes, only these say that not everything is.
+        strangers = _random_pairs(evidence.comparison.items)
+        strangers = strangers[~strangers.are_in(answers)]
+        outcomes = np.append(sure.values == Answer.YES, np.zeros(len(strangers), bool))
+        inputs = np.vstack([inputs - self._centre, self.inputs(strangers)])
+        self.weights, self.covariance = fit_logistic(inputs, outcomes, prior)
 
     def scores(self, pairs: IndexPairs) -> np.ndarray:
         """One probability for each pair."""
@@ -87,6 +94,15 @@ class LearnedScorer:
         if self._classifier:
             prior.mean[-2], prior.spread[-2] = _CLASSIFIER_WEIGHT, _CLASSIFIER_SPREAD
         return prior
+
+
+def _random_pairs(items: Items) -> IndexPairs:
+    """A few pairs that are drawn blindly, and so are next to never a match."""
+    count = min(_MOST_STRANGERS, len(items) // 2)
+    generator = np.random.default_rng(0)
+    first = generator.integers(0, items.left_count or len(items), count)
+    second = generator.integers(items.left_count or 0, len(items), count)
+    return distinct_pairs(IndexPairs.between(first, second))
 
 
 def _classifier_evidence(classifier: ClassifierScorer, pairs: IndexPairs) -> np.ndarray:

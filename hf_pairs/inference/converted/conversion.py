@@ -120,11 +120,11 @@ def _layer(layer: nn.Module, number: int) -> dict[str, Tensor]:
 
 def _weights(name: str, *modules: nn.Linear | nn.LayerNorm) -> dict[str, Tensor]:
     """Several modules that read the same input become one."""
-    biases = [module.weight.new_zeros(len(module.weight)) if module.bias is None else module.bias for module in modules]
-    return {
-        f"{name}.weight": torch.cat(tuple(module.weight for module in modules)),
-        f"{name}.bias": torch.cat(biases),
-    }
+    biases: list[Tensor] = [
+        module.weight.new_zeros(len(module.weight)) if module.bias is None else module.bias for module in modules
+    ]
+    weights = [module.weight.detach() for module in modules]
+    return {f"{name}.weight": torch.cat(weights), f"{name}.bias": torch.cat(biases)}
 
 
 def _modules(parent: nn.Module, kind: type[Module]) -> list[Module]:

@@ -18,6 +18,7 @@ import numpy as np
 from benchmarks.common import MINILM, Row, parser, read_rows, record, write_rows
 from benchmarks.corpora import LINKED, family_of, read_csv
 from benchmarks.fit_head import ENCODERS, HELD_OUT, HELD_OUT_HEADS
+from benchmarks.peers import save_static_model
 from hf_pairs import Encoder, Texts, cli
 from hf_pairs.inference.cache import cached_vectors
 from hf_pairs.matching import matcher
@@ -44,27 +45,36 @@ class Bench:
         self.flags = flags
         self.output = scratch / "output.jsonl"
         self.groups = scratch / "groups.jsonl"
+        self.ranges_held: list[list[bool]] = []
 
     def duplicates(self) -> Row:
-        """F1 with no labels and no flags, and by the plain cosine."""
-        found: Row = {"shipped": {}, "unseen": {}, "cosine 0.85": {}}
+        """F1 with no labels: with every column named, and with the columns that are found without a flag."""
+        found: Row = {"shipped": {}, "unseen": {}, "no flags": {}}
         for name in (*HELD_OUT, "seamonkey"):
             command = self._duplicates_command(name)
             found["shipped"][name] = _f1(self._run(*command))
             if name in HELD_OUT:
-                found["cosine 0.85"][name] = _f1(self._run(*command, "--threshold", 0.85))
+                found["no flags"][name] = _f1(self._run(*command[:3], *command[-2:]))
                 with _head_without(name):
                     found["unseen"][name] = _f1(self._run(*command))
         return {row: _with_mean(scores) for row, scores in found.items()}
 
     def peers(self) -> Row:
-        """Each peer with MiniLM's vectors, at every threshold. Its best one is chosen on these very corpora."""
-        encoder, found = Encoder(MINILM), {}
+        """Each peer at several thresholds, so that it can be shown at its best on these very corpora."""
+        from model2vec import StaticModel
+
+        save_static_model(MINILM, str(self.scratch / "table"))
+        minilm = _CachedModel(Encoder(MINILM, precision="auto"))
+        peers = [
+            ("SemHash", semhash_groups, StaticModel.from_pretrained(self.scratch / "table")),
+            ("SemHash with MiniLM", semhash_groups, minilm),
+            ("paraphrase_mining", _mining_groups, minilm),
+        ]
+        found: Row = {}
         for name in HELD_OUT:
             texts = Texts.read(self.data / "duplicates" / name / "records.csv")
             truth = read_truth(self.data / "duplicates" / name / "truth.csv", texts)
-            model = _CachedModel(encoder)
-            for peer, find_groups in (("SemHash", semhash_groups), ("paraphrase_mining", _mining_groups)):
+            for peer, find_groups, model in peers:
                 for threshold, groups in find_groups(model, texts.texts, (0.8, 0.85, 0.9, 0.95)):
                     found.setdefault(f"{peer} {threshold}", {})[name] = round(100 * truth.of_groups(groups).f1, 1)
         return {row: _with_mean(scores) for row, scores in found.items()}
@@ -91,7 +101,7 @@ class Bench:
         return found
 
     def answers(self) -> Row:
-        """F1 after each round of answers from the truth, and how often the stated interval held the true precision."""
+        """F1 after each round of answers from the truth, and how often the stated ranges held the true values."""
         found = {}
         for name in HELD_OUT:
             truth = {row["id"]: row["group"] for row in read_csv(self.data / "duplicates" / name / "truth.csv")}
@@ -103,7 +113,8 @@ class Bench:
         intents = {number: row["label"] for number, row in enumerate(rows, 1)}
         truth_file = write_rows(self.scratch / "truth.jsonl", [{"id": n, "group": g} for n, g in intents.items()])
         command = ["duplicates", "--input", self.data / "banking77/test.jsonl", "--truth", truth_file]
-        return found | {"banking77": self._mean_rounds(command, partial(_share_a_group, intents))}
+        found["banking77"] = self._mean_rounds(command, partial(_share_a_group, intents))
+        return found | {"ranges held": np.mean(self.ranges_held, axis=0).round(2).tolist()}
 
     def link_answers(self) -> Row:
         """F1 on DeepMatcher's test pairs after each round. No test pair is asked about."""
@@ -128,7 +139,10 @@ class Bench:
         for _ in range(ROUNDS + 1):
             labels = ["--labels", write_rows(self.scratch / "labels.jsonl", answers)] if answers else []
             asked = QUESTIONS * 2 if barred else QUESTIONS
-            yield _f1(self._run(*command, *labels, "--to_label", asked, "--seed", 1000 * seed))
+            log = self._run(*command, *labels, "--to_label", asked, "--seed", 1000 * seed)
+            yield _f1(log)
+            if answers:
+                self.ranges_held.append([_range_held(log, measure) for measure in ("precision", "recall")])
             questions = [row for row in read_rows(self.output) if _ids(row) not in barred][:QUESTIONS]
             answers += [row | {"label": oracle(row)} for row in questions]
 
@@ -213,6 +227,12 @@ def _ids(row: Row) -> tuple[str, str]:
 
 def _f1(log: str) -> float:
     return round(100 * float(re.findall(r"F1 ([\d.]+)", log)[-1]), 1)
+
+
+def _range_held(log: str, measure: str) -> bool:
+    ((low, high),) = re.findall(rf"{measure} [\d.]+ \(([\d.]+) to ([\d.]+)\)", log)
+    (true,) = re.findall(rf"{measure} ([\d.]+),", log)
+    return float(low) <= float(true) <= float(high)
 
 
 def _with_mean(scores: dict[str, float]) -> dict[str, float]:

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 Keep = Literal["first", "last", "longest"]
 
 _GROUP_COLUMNS = ("id", "text", "group", "size", "keep", "duplicate_of", "score")
+_MOST_WITNESSES = 10
 _GROUPS_SHOWN, _ROWS_SHOWN = 15, 12
 
 
@@ -197,6 +198,12 @@ class Duplicates(Result):
     def are_found(self, pairs: IndexPairs) -> np.ndarray:
         """Which of these pairs of items share a group."""
         return self.item_groups[pairs.left] == self.item_groups[pairs.right]
+
+    def _support(self, pairs: IndexPairs) -> np.ndarray:
+        """The other members of a group vouch for a pair inside it, and against a pair that leads out of it."""
+        sizes = np.bincount(self.item_groups)[self.item_groups]
+        larger = np.maximum(sizes[pairs.left], sizes[pairs.right]).clip(2, _MOST_WITNESSES)
+        return np.log2(larger / 2) * np.where(self.are_found(pairs), 1, -0.25)
 
     def _largest_groups(self) -> list[ShownGroup]:
         sizes = np.bincount(self.group_numbers)

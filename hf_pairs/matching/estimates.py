@@ -1,5 +1,6 @@
 """The precision and recall to expect, from what the answers taught."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,14 +8,15 @@ from scipy import special
 
 from hf_pairs.matching.answers import Answer, Answers
 from hf_pairs.matching.learning import LearnedScorer
-from hf_pairs.matching.pairs import ScoredPairs
+from hf_pairs.matching.pairs import IndexPairs, ScoredPairs
 
 _DRAWS = 400
 _PAIRS_SAMPLED = 5000
 _LEAST_WEIGHT = 0.002
 # What the model of the answers can't know, each as the range that it was seen to have on corpora with known truth.
 _SHARPENING = (0.85, 1.5)  # few answers are about the pairs that it is sure of
-_GROUPING_EVIDENCE = (-0.7, 2.0)  # in log odds: to have joined a group or won a link speaks for a pair
+_BIAS = (-0.8, 0.8)  # in log odds
+_WORTH_OF_SUPPORT = (0.0, 1.3)  # in log odds, for each unit of it
 _SHARE_SCORED = (0.75, 1.0)  # of the true matches; the rest were never candidates
 
 
@@ -41,7 +43,13 @@ class Estimate:
         return f"precision {self.precision} and recall {self.recall}"
 
 
-def estimate(scorer: LearnedScorer, scored: ScoredPairs, is_found: np.ndarray, answers: Answers) -> Estimate:
+def estimate(
+    scorer: LearnedScorer,
+    scored: ScoredPairs,
+    is_found: np.ndarray,
+    support: Callable[[IndexPairs], np.ndarray],
+    answers: Answers,
+) -> Estimate:
     """Imagine the truth of every scored pair many times, by weights that the answers allow, and score each time.
 
     The questions favour doubtful pairs, so the share of them that the result gets right would be far too low. But
@@ -51,6 +59,7 @@ def estimate(scorer: LearnedScorer, scored: ScoredPairs, is_found: np.ndarray, a
         scorer: The model of the answers.
         scored: The pairs.
         is_found: Which of them the result has.
+        support: How much the result as a whole speaks for each of some pairs, beyond their own scores.
         answers: Pairs whose truth is known.
     """
     generator = np.random.default_rng(0)
@@ -63,7 +72,8 @@ def estimate(scorer: LearnedScorer, scored: ScoredPairs, is_found: np.ndarray, a
     weights = generator.multivariate_normal(scorer.weights, scorer.covariance, _DRAWS, method="cholesky")
     logits = scorer.inputs(pairs) @ weights.T
     logits *= generator.uniform(*_SHARPENING, _DRAWS)
-    logits += np.outer(np.where(is_found[sample], 1, -0.5), generator.uniform(*_GROUPING_EVIDENCE, _DRAWS))
+    logits += np.outer(np.where(is_found[sample], 1, -0.5), generator.uniform(*_BIAS, _DRAWS))
+    logits += np.outer(support(pairs), generator.uniform(*_WORTH_OF_SUPPORT, _DRAWS))
     is_true = generator.random(logits.shape) < special.expit(logits)
     is_true[pairs.scores == 1] = True
     is_true[pairs.are_in(answers.saying(Answer.NO))] = False

@@ -163,6 +163,10 @@ class Links(Result):
         """Which of these pairs of items are linked."""
         return pairs.are_in(self.item_links)
 
+    def _support(self, pairs: IndexPairs) -> np.ndarray:
+        """To have won against its rivals speaks for a one-to-one link, and to have lost against the others."""
+        return np.where(self.are_found(pairs), 1.5, -1.5) * self.matcher.settings.one_to_one
+
 
 def _one_each(links: ScoredPairs, matcher: Matcher) -> ScoredPairs:
     """The surest links that leave each row one partner. What the user has said is a match stays, even as a second."""

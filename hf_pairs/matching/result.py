@@ -114,7 +114,11 @@ class Result(ABC):
         scorer, scored = self.matcher.scorer, self.verdicts.book.scored
         if not isinstance(scorer, LearnedScorer):
             return None
-        return estimate(scorer, scored, self.are_found(scored), self.matcher.answers)
+        return estimate(scorer, scored, self.are_found(scored), self._support, self.matcher.answers)
+
+    @abstractmethod
+    def _support(self, pairs: IndexPairs) -> np.ndarray:
+        """How much the rest of the result speaks for each pair, or below 0 against it. A unit is about a log odd."""
 
     def _questions(self, count: int, seed: int) -> ScoredPairs:
         return self.doubts.questions(count, seed + len(self.matcher.answers))

@@ -4,11 +4,13 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from hub_server import TOKEN, Hub
 from huggingface_hub import constants
 from hypothesis import given
 from hypothesis import strategies as st
@@ -155,3 +157,21 @@ hf_pairs.Encoder({tiny()!r}, fast=True).fit(["my card"])
 sys.exit(" ".join({{"torch", "transformers"}} & set(sys.modules)) or None)
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr == ""
+
+
+def test_a_hub_model_is_downloaded_once_and_then_needs_no_request(tiny):
+    script = "import numpy, hf_pairs; numpy.save('a.npy', hf_pairs.Encoder('me/model', fast=True).encode('my card'))"
+    requests = []
+    with Hub() as hub:
+        hub.files["me/model"] = {path.name: path.read_bytes() for path in Path(tiny()).iterdir()}
+        hub.private["me/model"] = True
+        hub.verify_request = lambda *request: requests.append(request) is None
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        online = {"HF_ENDPOINT": hub.url, "HF_HUB_OFFLINE": "0", "HF_TOKEN": TOKEN, "HF_HOME": str(Path.cwd())}
+        online["HF_HUB_DISABLE_TELEMETRY"] = "1"  # or the library makes a request of its own
+        for is_first in (True, False):
+            requests.clear()
+            subprocess.run([sys.executable, "-c", script], env=os.environ | online, check=True)
+            assert bool(requests) == is_first
+            assert_same(np.load("a.npy"), Encoder(tiny(), fast=True).encode("my card"))
+        hub.shutdown()

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, since torch and transformers take seconds that `hf-pairs --help` should not.
 _MODULES = {

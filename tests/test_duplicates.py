@@ -1,5 +1,6 @@
 import json
 import random
+import signal
 import subprocess
 import sys
 from collections import defaultdict
@@ -16,8 +17,9 @@ from sentence_transformers.sentence_transformer import modules
 from sloppy import read_csv, tickets, write_csv
 from tiny import PAIRS, TEXTS, assert_same
 
-from hf_pairs import Classifier, Encoder, InputError, find_duplicates, read_table
+from hf_pairs import Classifier, Duplicates, Encoder, InputError, find_duplicates, read_table
 from hf_pairs.matching import candidates, index, meaning
+from hf_pairs.matching.comparison import Comparison
 
 BANNER = " ".join(text for text in TEXTS[100:160] if text.endswith("?"))
 
@@ -254,6 +256,22 @@ def test_a_frame_comes_back_under_its_index_and_is_cut_again_without_encoding(en
 def test_a_bad_setting_is_named(encoder, options, message):
     with pytest.raises(InputError, match=message):
         find_duplicates(encoder, TEXTS[:3], **options)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("phase", ["Comparison.similarities", "Duplicates.kept_rows"])
+def test_a_signal_leaves_the_earlier_output_and_no_partial_one(duplicates, monkeypatch, number, phase):
+    def rows_until_the_signal(*_):
+        yield {"id": "T0", "text": "private"}
+        signal.raise_signal(number)
+
+    if phase == "Duplicates.kept_rows":
+        monkeypatch.setattr(Duplicates, "kept_rows", rows_until_the_signal)
+    else:
+        monkeypatch.setattr(Comparison, "similarities", lambda *_: signal.raise_signal(number))
+    Path("kept.csv").write_text("earlier")
+    assert duplicates("--input", write_csv("a.csv", tickets()), "--deduplicated", "kept.csv").status == 130
+    assert sorted(map(str, Path().iterdir())) == ["a.csv", "kept.csv"] and Path("kept.csv").read_text() == "earlier"
 
 
 def test_no_output_replaces_a_file_of_a_model(duplicates, encoder_folder, files):

@@ -14,7 +14,7 @@ from tiny import TEXTS, assert_same
 from hf_pairs.matching import index, learning
 from hf_pairs.matching.boilerplate import remove_boilerplate
 from hf_pairs.matching.candidates import nearest
-from hf_pairs.matching.contrasts import Contrast, find_contrast
+from hf_pairs.matching.edits import Contrast, find_contrast
 from hf_pairs.matching.grouping import KEPT, Verdicts, answered_groups, average_linkage, choose_survivors, one_to_one
 from hf_pairs.matching.pairs import IndexPairs, ScoreBook, ScoredPairs
 from hf_pairs.matching.spelling import ngram_vectors, sketch
@@ -141,6 +141,11 @@ DICTIONARY = {"card", "cart", "arrived", "payment", "safe", "iran", "iraq", "pro
         ("I owe you money", "You owe me money", "ROLES"),
         ("Flights from New York to Rome", "flights from Rome to New York today", "ROLES"),
         ("The drug is safe", "The drug is unsafe", "WORD"),
+        ("Plan A costs too much", "Plan B costs too much", "WORD"),
+        ("It can be done", "It must be done", "WORD"),
+        ("Take five mg daily", "Take 50 mg daily", "WORD"),
+        ("Please ship to 12 Oak Street, Leeds", "Please ship to 12 Elm Street, York", "WORD"),
+        ("I am happy with it", "I am not at all happy with what you sold it as", "NEGATION"),
         ("Turn alerts on", "Turn alerts off", "WORD"),
         ("My card is empty", "My cart is empty", "WORD"),
         ("How do I learn C++?", "How do I learn C#?", "WORD"),

@@ -14,7 +14,8 @@ from hf_pairs.matching.answers import Answer, Answers, read_answers
 from hf_pairs.matching.arrays import Ragged
 from hf_pairs.matching.candidates import Candidates
 from hf_pairs.matching.comparison import Comparison
-from hf_pairs.matching.contrasts import Contrast, Contrasts
+from hf_pairs.matching.contrasts import Contrasts
+from hf_pairs.matching.edits import Contrast
 from hf_pairs.matching.evidence import Evidence
 from hf_pairs.matching.grouping import Verdicts, one_to_one
 from hf_pairs.matching.head import shipped_head
@@ -202,7 +203,7 @@ class Matcher:
         sequences = self.comparison.words.sequences
         wording = sequences.hashes()
         wordless = np.flatnonzero(sequences.lengths == 0)
-        wording[wordless] = Ragged.numbered([[texts[item] for item in wordless]])[0].values
+        wording[wordless] = Ragged.numbered([[texts[item] for item in wordless.tolist()]])[0].values
         return wording
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import xxhash
 
 from hf_pairs.data.ids import id_key
-from hf_pairs.matching.contrasts import Contrast
+from hf_pairs.matching.edits import Contrast
 from hf_pairs.matching.matcher import Matcher
 from hf_pairs.matching.pairs import ScoredPairs
 from hf_pairs.reports.review.page import ShownPair

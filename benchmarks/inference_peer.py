@@ -19,11 +19,14 @@ def convert(flags: argparse.Namespace) -> None:
     if flags.backend == "onnx":
         sentence_transformers.export_dynamic_quantized_onnx_model(model, "avx512_vnni", flags.output)
         return
+
+    from optimum.intel import OVQuantizationConfig
+
     with tempfile.TemporaryDirectory() as calibration:
         Path(calibration, "train.jsonl").write_text(Path(flags.input).read_text())
         sentence_transformers.export_static_quantized_openvino_model(
             model,
-            {"num_samples": 64},
+            OVQuantizationConfig(num_samples=64),  # a dict would quantise only the weights
             flags.output,
             dataset_name=calibration,
             dataset_config_name="default",

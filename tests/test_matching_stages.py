@@ -196,6 +196,8 @@ def test_what_copies_share_is_no_boilerplate():
     words = LONG.split()
     copies = [" ".join([*words[:at], words[at] + "x", *words[at + 1 :]]) for at in range(3, len(words), 14)]
     assert len(copies) > 3 and remove_boilerplate([copies]).columns == [copies]
+    few = [LONG, f"{LONG} 77", LONG.replace("arrives", "arives")]
+    assert remove_boilerplate([few]).columns == [few]
 
 
 def test_the_logistic_fit_equals_scikit_learns(monkeypatch):

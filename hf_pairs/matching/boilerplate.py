@@ -18,6 +18,7 @@ _LEAST_RUNS = 8  # so that a passage has 11 words or more, and is no turn of phr
 # A passage that fewer texts share is more likely what makes them copies. In a small file, fewer will do.
 _MANY_TEXTS, _FEWEST_TEXTS, _LARGE_SHARE = 10, 3, 0.1
 _MOST_SIMILAR_REMAINDERS = 0.25
+_LEAST_OWN_WORDS = 2.5  # on average
 
 
 class OwnParts(NamedTuple):
@@ -93,9 +94,13 @@ def _remainder_similarity(runs: Ragged, passages: np.ndarray, remainders: sparse
     """For each passage, the mean cosine between what its texts say besides. It is high among copies of one text."""
     remainders.data *= idf(remainders)[remainders.indices]
     holders = _incidence(passages[passages >= 0], runs.owners[passages >= 0], len(runs))
-    counts = holders @ (np.diff(remainders.indptr) > 0)
+    own_words = np.diff(remainders.indptr)
+    counts = holders @ (own_words > 0)
     sums = holders @ unit_rows(remainders)
-    return (sums.power(2).sum(axis=1) - counts) / (counts * (counts - 1)).clip(1)
+    similarity = (sums.power(2).sum(axis=1) - counts) / (counts * (counts - 1)).clip(1)
+    # A few texts that each have only a word or two besides are copies with slips, whatever those words are.
+    texts = np.diff(holders.indptr)
+    return np.where((texts < _MANY_TEXTS) & (holders @ own_words < _LEAST_OWN_WORDS * texts), 1, similarity)
 
 
 def _incidence(rows: np.ndarray, texts: np.ndarray, text_count: int) -> sparse.csr_array:

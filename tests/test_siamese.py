@@ -168,6 +168,19 @@ def test_each_distinct_text_is_encoded_once(siamese_folder, monkeypatch):
     assert sorted(encoded) == sorted(TEXTS[:100]) and np.array_equal(scores, scores.T)
 
 
+def test_int8_gives_nearly_the_same_probabilities(siamese_folder):
+    exact, rounded = (Classifier(siamese_folder, precision=name).scores(TEXT_PAIRS) for name in ("fp32", "int8"))
+    assert 0 < np.abs(exact - rounded).mean() < 0.02
+
+
+def test_duplicates_takes_it_as_its_encoder_and_as_its_classifier(siamese_folder, cli):
+    Path("texts.txt").write_text("\n".join(TEXTS[:40]))
+    both = ["--model", siamese_folder, "--classifier", siamese_folder]
+    rows = cli("duplicates", "--input", "texts.txt", *both, "--threshold", 0.5).rows
+    expected = Classifier(siamese_folder).scores([(row["sentence1"], row["sentence2"]) for row in rows])
+    assert rows and [row["score"] for row in rows] == pytest.approx(expected, abs=1e-3)
+
+
 def test_a_model_in_memory_is_read_anew_at_each_call(tiny):
     model = SiameseClassifier.from_encoder(tiny())
     classifier = Classifier(model)

@@ -27,10 +27,13 @@ from hf_pairs.inference.backends.protocols import Pair as Pair
 from hf_pairs.inference.backends.siamese import SiameseBackend
 from hf_pairs.inference.long_pairs import PairFitter
 from hf_pairs.inference.progress import chunks, progress_bar
+from hf_pairs.inference.tokenizers import AnyTokenizer
 from hf_pairs.metrics.decisions import to_predictions
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
+
+    from hf_pairs.models.siamese import SiameseClassifier
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +67,7 @@ class Classifier:
 
     def __init__(
         self,
-        model: ClassifierSource,
+        model: "ClassifierSource | SiameseClassifier",
         tokenizer: "PreTrainedTokenizerBase | None" = None,
         threshold: float | None = None,
         precision: str = "fp32",
@@ -82,7 +85,7 @@ class Classifier:
         self.threshold: float = self.backend.outputs.threshold if threshold is None else threshold
 
     @property
-    def tokenizer(self) -> "PreTrainedTokenizerBase":
+    def tokenizer(self) -> AnyTokenizer:
         """What splits the texts into tokens."""
         return self.backend.tokenizer
 
@@ -170,10 +173,6 @@ class Classifier:
         header = [renamed.get(column, column) for column in columns] + added
         write_rows(self.predict(table, text_columns), output, header)
 
-    def may_cut(self, text: str) -> bool:
-        """Whether a text is over its half of a pair's tokens."""
-        return len(self.tokenizer.tokenize(text, verbose=False)) > _Job.of(self.backend).fitter.room // 2
-
     def _chunk_logits(self, pairs: Sequence[Pair]) -> Iterator[np.ndarray]:
         job = _Job.of(self.backend)
         with progress_bar(len(pairs), "pairs", self.progress) as bar:
@@ -215,7 +214,10 @@ class _Job:
 
 
 def _open(
-    model: ClassifierSource, tokenizer: "PreTrainedTokenizerBase | None", runtime: Runtime, options: Options
+    model: "ClassifierSource | SiameseClassifier",
+    tokenizer: "PreTrainedTokenizerBase | None",
+    runtime: Runtime,
+    options: Options,
 ) -> tuple[ClassifierBackend, Json]:
     """The backend for a model, and the settings that one of our own models has."""
     if isinstance(model, str | os.PathLike):

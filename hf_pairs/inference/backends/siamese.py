@@ -11,7 +11,8 @@ from tqdm.auto import tqdm
 from hf_pairs.formats.files import Json, loading
 from hf_pairs.formats.saved import EXPORT_WEIGHTS, Layout, SavedModel
 from hf_pairs.inference.backends.choice import encoder_backend
-from hf_pairs.inference.backends.protocols import EncoderBackend, Outputs, Pair, Runtime
+from hf_pairs.inference.backends.protocols import EncoderBackend, Outputs, Pair, Runtime, at_unit_length
+from hf_pairs.inference.tokenizers import AnyTokenizer
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from hf_pairs.models.siamese import SiameseClassifier
 
 _MOST_REMEMBERED_NUMBERS = 2**28  # 1 GiB of vectors
-_SMALLEST_NORM = 1e-12
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class SiameseBackend:
         return 2 * int(self.encoder.max_seq_length)
 
     @property
-    def tokenizer(self) -> "PreTrainedTokenizerBase":
+    def tokenizer(self) -> AnyTokenizer:
         """What splits the texts into tokens."""
         return self.encoder.tokenizer
 
@@ -88,8 +88,7 @@ class SiameseBackend:
         new = [text for text in dict.fromkeys(texts) if text not in self.vectors]
         if new:
             vectors = self.encoder.embed(new, None, tqdm(disable=True)).vectors
-            norms = np.linalg.norm(vectors, axis=1, keepdims=True)
-            self.vectors.update(zip(new, vectors / np.maximum(norms, _SMALLEST_NORM), strict=True))
+            self.vectors.update(zip(new, at_unit_length(vectors), strict=True))
 
 
 def _outputs(config: Json) -> Outputs:

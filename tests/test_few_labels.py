@@ -15,6 +15,7 @@ from hf_pairs.data.labels import TaskKind
 from hf_pairs.metrics.decisions import ThresholdRule
 from hf_pairs.metrics.verdicts import beats_chance
 from hf_pairs.training.pairs import architectures
+from hf_pairs.training.pairs.verdict import beats_baseline
 
 STORED = Path(__file__).with_name("formats")
 FEW = PAIRS[:40]
@@ -117,6 +118,13 @@ def test_guessing_seldom_passes_for_learning(kind):
     perfect = np.eye(classes)[targets][:, -outputs:]
     assert beats_chance(kind, perfect, targets) is True
     assert beats_chance(kind, perfect[:2], targets[:2]) is None
+
+
+def test_a_gain_that_one_pair_could_make_does_not_beat_the_baseline():
+    targets = np.arange(50) % 2
+    for baseline, expected in ((0.99, False), (0.97, True), (float("nan"), None)):
+        results = {"baseline_eval_average_precision": baseline}
+        assert beats_baseline(TaskKind.BINARY, results, targets[:, None], targets) is expected
 
 
 def test_no_precision_is_claimed_from_a_few_pairs(defaults, caplog):

@@ -17,13 +17,14 @@ logger = logging.getLogger(__name__)
 def beats_baseline(kind: TaskKind, results: Results, logits: np.ndarray, targets: np.ndarray) -> bool | None:
     """Return whether `logits` for the validation `targets` of this `kind` score above the baseline in `results`.
 
-    It is None if either score is undefined, or if the run began in a release that took no baseline.
+    The gain must be more than one pair's share of the score, or a single label could have made it.
+    The answer is None if either score is undefined, or if the run began in a release that took no baseline.
     """
     baseline = results.get(f"baseline_eval_{HEADLINES[kind]}")
     score = headline(kind, logits, targets)
     if not isinstance(baseline, float) or math.isnan(baseline) or len(set(targets)) < 2:
         return None
-    return score > baseline
+    return score - baseline > 1 / len(targets)
 
 
 def record_verdict(

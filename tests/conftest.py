@@ -105,6 +105,7 @@ def each_type(request, tiny):
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("files")
     (folder / "texts.txt").write_text("\n".join(TEXTS))
+    (folder / "few.txt").write_text("\n".join(TEXTS[::40]))
     for name, rows in (("pairs", PAIRS[:300]), ("held", PAIRS[300:401])):
         (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     return folder

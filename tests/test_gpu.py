@@ -157,8 +157,9 @@ def test_encode_and_predict_agree_with_the_cpu(gpu, encoder_folder, classifier_f
 @pytest.mark.parametrize(
     "command",
     [
-        "duplicates --model {encoder} --input {files}/texts.txt --threshold 0.9",
-        "duplicates --model {encoder} --input {files}/texts.txt --classifier {classifier} --threshold 0.1",
+        "duplicates --model {encoder} --input {files}/texts.txt --threshold 0.9 --precision fp32",
+        "duplicates --model {encoder} --input {files}/few.txt --classifier {classifier}"
+        " --threshold 0.1 --min_cosine -1",
         "search --model {encoder} --corpus {files}/texts.txt --query parcel",
         "search --model {encoder} --corpus {files}/texts.txt --query parcel --classifier {classifier}",
     ],

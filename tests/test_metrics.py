@@ -12,7 +12,7 @@ from sklearn import calibration, metrics
 from hf_pairs import InputError
 from hf_pairs.metrics import retrieval
 from hf_pairs.metrics.calibration import _loss_and_gradient, fit_calibration
-from hf_pairs.metrics.decisions import ThresholdRule
+from hf_pairs.metrics.decisions import FEWEST_FOR_PRECISION, ThresholdRule
 from hf_pairs.metrics.retrieval import reranking_scores, same_label_map
 from hf_pairs.metrics.scores import pair_scores
 
@@ -92,6 +92,7 @@ def test_each_threshold_rule_finds_its_best(seed):
     def scores(threshold):
         hits = truth[probabilities >= threshold]
         return {
+            "accepted": len(hits),
             "precision": hits.mean(),
             "recall": hits.sum() / truth.sum(),
             "f1": 2 * hits.sum() / (len(hits) + truth.sum()),
@@ -106,7 +107,8 @@ def test_each_threshold_rule_finds_its_best(seed):
         ("precision:0.7", "recall"),
     ):
         bound, _, floor = rule.partition(":")
-        if allowed := [option[goal] for option in every if option[bound] >= float(floor or 0)]:
+        options = [option for option in every if bound != "precision" or option["accepted"] >= FEWEST_FOR_PRECISION]
+        if allowed := [option[goal] for option in options if option[bound] >= float(floor or 0)]:
             found = scores(ThresholdRule.parse(rule).fit(probabilities, truth))
             assert found[goal] == pytest.approx(max(allowed)) and found[bound] >= float(floor or 0)
 

@@ -134,5 +134,6 @@ def test_reading_imports_nothing_heavy():
 def test_no_progress_bar_goes_into_a_redirected_log(capfd):
     Path("repository").mkdir()
     pandas.DataFrame(COLUMNS).to_parquet("repository/train.parquet")
+    datasets.enable_progress_bars()  # a training command in this process may have turned them off
     assert len(list(read_table("hub:repository"))) == 3
     assert "Generating" not in capfd.readouterr().err and not datasets.are_progress_bars_disabled()

@@ -65,4 +65,4 @@ def test_an_old_card_has_no_bf16(gpu, old_gpu):
 
 
 def test_a_command_runs(gpu_cli, encoder_folder, files):
-    assert gpu_cli("duplicates", "--model", encoder_folder, "--input", files / "texts.txt").rows
+    assert gpu_cli("duplicates", "--model", encoder_folder, "--input", files / "texts.txt", "--to_label", 5).rows

@@ -67,7 +67,9 @@ class Ragged:
     def take(self, indices: np.ndarray, most: int | None = None) -> Self:
         """The lists at these indices, or only the first `most` values of each."""
         starts = self.bounds[indices]
-        lengths = (self.bounds[indices + 1] - starts).clip(max=most)
+        lengths = self.bounds[indices + 1] - starts
+        if most is not None:
+            lengths = lengths.clip(max=most)
         return self.from_lengths(self.values[np.repeat(starts, lengths) + positions(lengths)], lengths)
 
     def expand(self, parts: "Ragged") -> Self:
@@ -78,7 +80,7 @@ class Ragged:
     def counts(self, width: int) -> sparse.csr_array:
         """[lists, width]: how often each list holds each value."""
         ones = np.ones(len(self.values), np.float32)
-        bounds = self.bounds.astype(sparse.get_index_dtype(maxval=len(ones)))
+        bounds = self.bounds.astype(np.int32) if len(ones) < 2**31 else self.bounds
         matrix = sparse.csr_array((ones, self.values.copy(), bounds), (len(self), width))
         matrix.sum_duplicates()
         return matrix

@@ -29,7 +29,6 @@ def tradeoff() -> None:
     ours = {
         "--fast": (times["fast"]["captions"]["ours"], scores["duplicates --fast"]),
         "default": (times["default"]["ours"], scores["duplicates"]),
-        "fp32": (times["fp32"], scores["duplicates --precision fp32"]),
     }
     for name, (run, f1) in ours.items():
         shipped, unseen = f1["shipped"]["mean"], f1["unseen"]["mean"]

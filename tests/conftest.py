@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import tempfile
 from collections import namedtuple
 from dataclasses import replace
@@ -22,6 +23,7 @@ from hf_pairs.cli import main
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has its background jobs ignore it
 
 
 class Result(namedtuple("Result", "status out err")):

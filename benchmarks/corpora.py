@@ -55,7 +55,7 @@ class Corpus:
 
 def all_corpora(data: Path) -> Iterator[Corpus]:
     """The real corpora, and three that are made of real texts with made-up slips."""
-    yield from (_grouped(data, name) for name in GROUPED)
+    yield from (grouped(data, name) for name in GROUPED)
     yield from (_linked(data, name) for name in LINKED)
     yield from (_paired(data, name) for name in PAIRED)
     titles = (data / "stackoverflow/sentences.txt").read_text(encoding="utf-8").splitlines()
@@ -93,7 +93,7 @@ def family_of(name: str) -> str:
     return "abt_buy" if name == "abt_only" else name
 
 
-def _grouped(data: Path, name: str) -> Corpus:
+def grouped(data: Path, name: str) -> Corpus:
     records = read_csv(data / "duplicates" / name / "records.csv")
     truth = {row["id"]: row["group"] for row in read_csv(data / "duplicates" / name / "truth.csv")}
     groups = np.unique([truth[record.pop("id")] for record in records], return_inverse=True)[1]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from benchmarks.common import BERT, MINILM, hf_pairs, parser, read_rows, record, write_rows
+from benchmarks.common import BERT, MINILM, Row, hf_pairs, parser, read_rows, record, write_rows
 from hf_pairs import Encoder, evaluate
 
 # Each row's starting model, and its flags, or None for no training.
@@ -21,7 +21,9 @@ ROWS: dict[str, tuple[str, list[str] | None]] = {
     "minilm": (MINILM, None),
     "minilm-trained": (MINILM, []),
 }
-CORPORA = {"captions": "stsb", "banking77": "banking77", "stackoverflow": "stackoverflow", "twitter_url": "twitter_url"}
+CORPORA = ("captions", "banking77", "stackoverflow", "twitter_url")
+PAIRED = {"mrpc": 1600, "parade": None}  # corpora that are the sentences of so many training pairs
+KEPT = ("epoch", "train_runtime", "blend", "before_agreement", "eval_agreement", "before_halves_mrr", "eval_halves_mrr")
 SHORT_RUN = ("--max_train_samples", 4000, "--per_device_train_batch_size", 32, "--max_steps", 125)
 
 
@@ -38,19 +40,22 @@ class RememberingEncoder(Encoder):
         return np.stack([self.known[text] for text in texts])
 
 
+def headline(encoder: Encoder, rows: list[Row]) -> float:
+    """The first score that `evaluate` gives, times 100."""
+    return round(100 * next(iter(evaluate(encoder, rows).values())), 1)
+
+
 def scores(encoder: Encoder, data: Path, name: str) -> dict[str, float]:
     """Settings were chosen on STS-B's validation split, and on every third row of the other test files."""
     rows = read_rows(data / name / "test.jsonl")
     parts = {"score": rows} | ({} if name == "stsb" else {"unseen_rows": [r for i, r in enumerate(rows) if i % 3]})
-    return {part: round(100 * next(iter(evaluate(encoder, some).values())), 1) for part, some in parts.items()}
+    return {part: headline(encoder, some) for part, some in parts.items()}
 
 
 def train(model: str, corpus: Path, folder: str, *flags: Any) -> dict[str, Any]:
     run = hf_pairs("tsdae", "--model_name_or_path", model, "--train_file", corpus, "--output_dir", folder, *flags)
     results = json.loads(run.output)
-    kept = {
-        name: round(results[name], 3) for name in ("epoch", "train_runtime", "before_halves_mrr", "eval_halves_mrr")
-    }
+    kept = {name: round(results[name], 3) for name in KEPT if name in results}
     return kept | {"whole_seconds": run.seconds, "peak_gb": run.peak_gb}
 
 
@@ -58,12 +63,13 @@ def measure(data: Path, row: str, corpus: str, precision: str, seed: int, flags:
     model, recipe = ROWS[row]
     with tempfile.TemporaryDirectory() as folder:
         sentences, result = data / corpus / "sentences.txt", {}
-        if corpus == "mrpc":  # a small corpus of long sentences
-            sentences = write_rows(Path(folder, "mrpc.jsonl"), read_rows(data / "mrpc/train.jsonl")[:1600])
+        if corpus in PAIRED:
+            pairs = read_rows(data / corpus / "train.jsonl")[: PAIRED[corpus]]
+            sentences = write_rows(Path(folder, "pairs.jsonl"), pairs)
         if recipe is not None:
             result, model = train(model, sentences, folder, *recipe, "--seed", seed, *flags), folder
         encoder = RememberingEncoder(model, precision)
-        result |= scores(encoder, data, CORPORA.get(corpus, corpus))
+        result |= scores(encoder, data, "stsb" if corpus == "captions" else corpus)
         if row.startswith("minilm") or corpus == "mrpc":  # what training cost outside the corpus's field
             result["stsb"] = scores(encoder, data, "stsb")["score"]
     return result
@@ -83,7 +89,7 @@ def short_run(data: Path) -> dict[str, Any]:
 if __name__ == "__main__":
     options = parser(f"{__doc__} Any other flags go to the training command.")
     options.add_argument("--rows", nargs="+", choices=[*ROWS, "short"], default=[*ROWS, "short"])
-    options.add_argument("--corpora", nargs="+", choices=[*CORPORA, "mrpc"], default=list(CORPORA))
+    options.add_argument("--corpora", nargs="+", choices=[*CORPORA, *PAIRED], default=list(CORPORA))
     options.add_argument("--seeds", nargs="+", type=int, default=[42])
     options.add_argument("--precision", default="bf16", help="for scoring")
     args, others = options.parse_known_args()

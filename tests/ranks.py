@@ -6,7 +6,7 @@ from pathlib import Path
 from unittest import mock
 
 import torch
-from tiny import PAIRS, TEXTS
+from tiny import LISTINGS, PAIRS, TEXTS
 
 from hf_pairs import PairArguments, PairClassifier, PairTrainer, TsdaeArguments, TsdaeModel, TsdaeTrainer
 from hf_pairs.errors import RunError
@@ -14,6 +14,7 @@ from hf_pairs.errors import RunError
 RUNS = {
     "default": {"anchor": 1},
     "fast": {"recipe": "fast"},
+    "duplicates": {"recipe": "fast", "bag": 0, "pairs": 1, "noise_ratio": 0, "blend": 0.5},
     "paper": {"recipe": "paper"},
     "streaming": {"streaming": True, "max_steps": 10},
     "siamese": {"architecture": "siamese", "threshold": "f1"},
@@ -34,7 +35,8 @@ def train(name, model, folder, resume=None, **more):
     elif name == "siamese":  # cross-validated
         trainer = PairTrainer(None, PairArguments(model_name_or_path=model, **flags), PAIRS[:51])
     else:
-        trainer = TsdaeTrainer(TsdaeModel.from_encoder(model), TsdaeArguments(**flags), TEXTS[:51], TEXTS[99:200])
+        texts = LISTINGS[:51] if name == "duplicates" else TEXTS[:51]
+        trainer = TsdaeTrainer(TsdaeModel.from_encoder(model), TsdaeArguments(**flags), texts, TEXTS[99:200])
     trainer.train(resume)
     if trainer.args.process_index:
         trainer.save_model(f"{folder}/written-by-another-rank")

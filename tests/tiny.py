@@ -32,6 +32,19 @@ def _pairs():
 
 PAIRS = _pairs()
 
+
+def _listings():
+    """Each product twice in a row, from two shops. Only its code tells it from the others of its kind."""
+    generator, texts = random.Random(0), []
+    for _ in range(150):
+        code = "".join(generator.sample(string.ascii_lowercase, 3) + generator.sample(string.digits, 4))
+        kind = generator.choice(["phone", "card", "app"])
+        texts += [f"new {kind} {code}", f"{code} {kind} {generator.choice(['order', 'price', 'plan'])}"]
+    return texts
+
+
+LISTINGS = _listings()
+
 _OWN_SETTINGS = {
     "roberta": {"type_vocab_size": 1},
     "xlm-roberta": {"type_vocab_size": 1},

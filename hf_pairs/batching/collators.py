@@ -16,6 +16,7 @@ from hf_pairs.batching.packing import (
     AnchorTargets,
     BagTargets,
     PackedBatch,
+    PairTargets,
     flatten,
     pack,
     round_up,
@@ -32,6 +33,7 @@ Example = Mapping[str, Any]  # a row of a `Dataset`
 Columns = dict[str, list[Any]]  # as `Dataset.map` takes them
 
 _STATIC_BAG_STEP = 256
+_RIVALS = 3
 _WORD_MARKS = "Ġ▁"  # with which some tokenizers begin the first token of a word
 _SWAPPED = "swapped_"
 _SECOND = "second_"
@@ -83,7 +85,7 @@ class DataCollatorForDenoising:
         return unflatten(*self._damage(self._tokenized(features)))
 
     def __call__(self, features: Sequence[str | Example]) -> dict[str, Any]:
-        """The damaged examples' packed rows, `decoder_rows` with their `labels`, the `bag`, and any `anchor`."""
+        """The damaged examples' packed rows, `decoder_rows` with their `labels`, and the objectives' targets."""
         examples = self._tokenized(features)
         damaged, damaged_lengths = self._damage(examples)
         ids, lengths = _flat(examples, "input_ids")
@@ -96,6 +98,8 @@ class DataCollatorForDenoising:
             rows = pack(lengths, self.static_shapes, input_ids=ids)
             vectors = np.stack([example["anchor"] for example in examples])
             batch["anchor"] = AnchorTargets(rows=rows, vectors=torch.from_numpy(vectors).float())
+        if "other_ids" in examples[0]:
+            batch["pairs"] = self._pairs(examples)
         return batch
 
     @cached_property
@@ -118,12 +122,22 @@ class DataCollatorForDenoising:
     def _damage(self, examples: Sequence[Example]) -> tuple[np.ndarray, np.ndarray]:
         ids, lengths = _flat(examples, "input_ids")
         word_starts, _ = _flat(examples, "word_starts")
+        return self._noise(ids, word_starts, lengths, np.array(self._seeds(examples), dtype=np.uint64))
+
+    def _seeds(self, examples: Sequence[Example]) -> list[int]:
+        ids, lengths = _flat(examples, "input_ids")
         batch_digest = xxhash.xxh64_intdigest(ids.tobytes())
-        keys = []
+        seeds = []
         for sentence, example in zip(unflatten(ids, lengths), examples, strict=True):
             epoch = int(example.get("epoch", batch_digest))
-            keys.append(xxhash.xxh64_intdigest(sentence.tobytes(), hash((self.seed, epoch)) % 2**64))
-        return self._noise(ids, word_starts, lengths, np.array(keys, dtype=np.uint64))
+            seeds.append(xxhash.xxh64_intdigest(sentence.tobytes(), hash((self.seed, epoch)) % 2**64))
+        return seeds
+
+    def _pairs(self, examples: Sequence[Example]) -> PairTargets:
+        drawn = map(_partner_and_rivals, examples, self._seeds(examples))
+        ids, lengths = flatten([sequence for sequences in drawn for sequence in sequences])
+        is_taught = torch.tensor([bool(example["partner_count"]) for example in examples])
+        return PairTargets(rows=pack(lengths, self.static_shapes, input_ids=ids), is_taught=is_taught)
 
     def _decoder_rows(self, ids: np.ndarray, lengths: np.ndarray, are_fillers: np.ndarray) -> PackedBatch:
         """Each token but a sentence's last, with the next one as its label."""
@@ -265,6 +279,17 @@ class DataCollatorForSiamese(DataCollatorForPairs):
 
 def _max_length(collator: DataCollatorForDenoising | DataCollatorForPairs) -> int:
     return collator.max_length or min(LONGEST_BY_DEFAULT, collator.tokenizer.model_max_length)
+
+
+def _partner_and_rivals(example: Example, seed: int) -> list[np.ndarray]:
+    """Without a lesson, a single token stands in for each, so that every example has as many."""
+    partners = int(example["partner_count"])
+    if not partners:
+        return [example["input_ids"][:1]] * (1 + _RIVALS)
+    others = unflatten(example["other_ids"], example["other_lengths"])
+    generator = np.random.default_rng(seed)
+    rivals = np.resize(generator.permutation(range(partners, len(others))), _RIVALS)
+    return [others[place] for place in (generator.integers(partners), *rivals)]
 
 
 def _word_tokens(tokenizer: PreTrainedTokenizerBase) -> list[int]:

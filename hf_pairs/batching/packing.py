@@ -32,6 +32,13 @@ class AnchorTargets(TypedDict):
     vectors: torch.Tensor
 
 
+class PairTargets(TypedDict):
+    """For each sentence in turn, a partner and some rivals in packed `rows`. They count only if it `is_taught`."""
+
+    rows: PackedBatch
+    is_taught: torch.Tensor
+
+
 class _Layout(NamedTuple):
     rows: int
     width: int

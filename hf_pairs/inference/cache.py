@@ -27,15 +27,13 @@ VECTORS = Store("vectors", most_files=8, most_bytes=4 * 2**30)
 def cached_vectors(encoder: "Encoder", texts: Sequence[str], role: Role = None) -> np.ndarray:
     """[texts, dim] unit vectors. Only the texts that this very model has not seen lately are encoded.
 
-    A fast encoder makes vectors about as quickly as they could be read, so none of its are kept.
-
     Args:
         encoder: The model.
         texts: The texts.
         role: "query" or "document", for a model that has a prompt or a route for each.
     """
-    if encoder.is_fast:
-        return encoder.encode(list(texts), role=role)
+    if not encoder.uses_cache:
+        return encoder.encode(list(texts), normalize=True, role=role)
     encoder.choose_precision(texts)  # by all the texts, and not by those that happen to be missing
     cache = _Cache(encoder.fingerprint(role), encoder.dim)
     entries = np.empty(len(texts), cache.dtype)

@@ -67,8 +67,9 @@ class Encoder:
         self.progress = progress
         runtime = Runtime(precision, device)
         self.backend: EncoderBackend = (
-            fast_backend(model, options) if fast else encoder_backend(model, tokenizer, runtime, options)
+            fast_backend(model, tokenizer, options) if fast else encoder_backend(model, tokenizer, runtime, options)
         )
+        self.uses_cache = not fast  # a fast encoder makes vectors about as quickly as they could be read
         self._logs_cuts = isinstance(model, str | os.PathLike)  # a trainer counts those of its own model
 
     @property

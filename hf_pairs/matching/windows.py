@@ -52,7 +52,7 @@ def corpus_vectors(encoder: Encoder, texts: Sequence[str], role: Role = None) ->
     """Unit vectors of texts that fit the encoder. A fast encoder first learns from them which tokens are rare."""
     if encoder.is_fast:
         return encoder.fit(texts)
-    seconds = encoder.estimate_seconds(texts)
+    seconds = encoder.estimate_seconds(texts) if encoder.uses_cache else 0
     if seconds > _LONG_WAIT:
         message = "Encoding will take about %d minutes. With %s it takes seconds, and finds nearly as much."
         logger.warning(message, round(seconds / 60), setting("fast", True))

@@ -1,7 +1,8 @@
 """Loss terms on the sentence vector. To add one, subclass `Objective` and list it in `OBJECTIVES`.
 
-Every term is summed over target tokens: one that scores a whole sentence counts once for each of its tokens. A
-single divisor, the Trainer's `num_items_in_batch`, then makes accumulation and several processes equal one batch.
+Every term is summed over target tokens: one that scores a whole sentence counts once for each of its tokens, or a
+fixed number of times. A single divisor, the Trainer's `num_items_in_batch`, then makes accumulation and several
+processes equal one batch.
 """
 
 import copy
@@ -16,7 +17,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import PreTrainedConfig, PreTrainedModel
 
-from hf_pairs.batching.packing import IGNORED, AnchorTargets, BagTargets, PackedBatch, pack_ids, to_device
+from hf_pairs.batching.packing import IGNORED, AnchorTargets, BagTargets, PackedBatch, PairTargets, pack_ids, to_device
 from hf_pairs.errors import InputError, setting
 from hf_pairs.models.attention import attention_blocks, recomputes_layers
 from hf_pairs.models.backbone import MODEL_TYPES, run_encoder, sum_by_sentence
@@ -25,7 +26,10 @@ from hf_pairs.models.kernels import BitDropout, sparse_lookup
 from hf_pairs.models.sentence_encoder import SentenceEncoderModel
 from hf_pairs.models.softmax import softmax_loss
 
-Target = Literal["bag", "anchor"]  # what a trainer can prepare for each sentence, beside its tokens
+Target = Literal["bag", "anchor", "lessons"]  # what a trainer can prepare for each sentence, beside its tokens
+
+_COSINE_SCALE = 20
+_TOKENS_FOR_A_LESSON = 20  # or long texts, which are no more instructive, would outweigh short ones
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,7 @@ class Batch:
         labels: The token that follows each of those.
         bag: Each sentence's bag of words.
         anchor: The clean sentences, with the starting model's vectors.
+        pairs: Each sentence's partner and rivals.
     """
 
     vectors: Tensor
@@ -47,6 +52,7 @@ class Batch:
     labels: Tensor
     bag: BagTargets | None
     anchor: AnchorTargets | None
+    pairs: PairTargets | None
 
 
 class Loss(NamedTuple):
@@ -218,4 +224,27 @@ class Anchor(Objective):
         return Loss(terms.sum(), terms.detach())
 
 
-OBJECTIVES: dict[str, type[Objective]] = {"decoder": Decoder, "bag": BagOfWords, "anchor": Anchor}
+class Pairs(Objective):
+    """Bring a sentence and its partner nearer to each other than either is to the sentence's rivals.
+
+    The rest of the batch takes no part, so the loss doesn't depend on how the examples are batched.
+    """
+
+    targets = ("lessons",)
+
+    def forward(self, model: SentenceEncoderModel, batch: Batch) -> Loss:
+        """The cross-entropy of choosing each other among the rivals, by cosine."""
+        if batch.pairs is None:
+            raise InputError("The pairs need the duplicates of the corpus, which `TsdaeTrainer` finds.")
+        others = model.embed(batch.pairs["rows"]).unflatten(0, (len(batch.vectors), -1))
+        vectors = functional.normalize(torch.cat([batch.vectors[:, None], others], 1).float(), dim=2)
+        couples, rivals = vectors[:, :2, None], vectors[:, None, 2:]
+        # Products and sums, which autocast leaves in fp32.
+        candidates = torch.cat([couples.flip(1), rivals.expand(-1, 2, -1, -1)], 2)
+        logits = _COSINE_SCALE * (couples * candidates).sum(3)
+        counts = batch.pairs["is_taught"] & (batch.token_counts > 0)  # a batch's fillers have no tokens
+        terms = -logits.log_softmax(2)[..., 0].mean(1) * _TOKENS_FOR_A_LESSON * counts
+        return Loss(terms.sum(), terms.detach())
+
+
+OBJECTIVES: dict[str, type[Objective]] = {"decoder": Decoder, "bag": BagOfWords, "anchor": Anchor, "pairs": Pairs}

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import ModelOutput
 
-from hf_pairs.batching.packing import IGNORED, AnchorTargets, BagTargets, PackedBatch, pack_ids, to_device
-from hf_pairs.errors import InputError
+from hf_pairs.batching.packing import IGNORED, AnchorTargets, BagTargets, PackedBatch, PairTargets, pack_ids, to_device
+from hf_pairs.errors import InputError, setting
 from hf_pairs.formats.files import ModelName
 from hf_pairs.formats.saved import Layout, SavedModel
 from hf_pairs.models.backbone import as_rows, evaluating, sum_by_sentence
@@ -89,7 +89,7 @@ class TsdaeModel(SentenceEncoderModel):
             encoder: A folder, a Hub id, or a `transformers` model in memory, which is used as it is and not copied.
             pooling: "cls", "mean", "max" or "pooler", in place of the model's own.
             tie_decoder: Whether the decoder shares the encoder's weights.
-            objectives: The weights of "decoder", "bag" and "anchor". `TsdaeTrainer` sets them from its recipe.
+            objectives: The weights of "decoder", "bag", "anchor" and "pairs". `TsdaeTrainer` sets them by recipe.
             **options: Keywords of the stock `from_pretrained`.
         """
         start = open_start(encoder, options)
@@ -170,6 +170,7 @@ class TsdaeModel(SentenceEncoderModel):
         num_items_in_batch: Tensor | None = None,
         text: None = None,
         word_starts: None = None,
+        pairs: PairTargets | None = None,
     ) -> TsdaeOutput:
         """Encode a batch from the tokenizer, or also score one from `DataCollatorForDenoising`.
 
@@ -190,7 +191,7 @@ class TsdaeModel(SentenceEncoderModel):
         counts = sum_by_sentence((labels != IGNORED).float(), decoder_rows)[:-1]
         is_output_layer = any(objective.shares_embeddings for objective in self.objectives.values())
         with sparse_lookup(self.get_input_embeddings()) if is_output_layer else nullcontext():
-            batch = Batch(self.embed(rows), counts, decoder_rows, labels, bag, anchor)
+            batch = Batch(self.embed(rows), counts, decoder_rows, labels, bag, anchor, pairs)
             loss = self._weighted_loss(batch)
         tokens = counts.sum() if num_items_in_batch is None else num_items_in_batch
         return TsdaeOutput(loss.total / tokens, self.normalized(batch.vectors), loss.by_sentence, counts)
@@ -205,6 +206,8 @@ class TsdaeModel(SentenceEncoderModel):
             tokenizer: The model's tokenizer.
             max_new_tokens: The most tokens in a restored sentence.
         """
+        if not self.heads:
+            raise InputError(f"This model has no decoder and no bag of words. Train with {setting('focus', 'topics')}.")
         texts = [texts] if isinstance(texts, str) else texts
         limit = self.length_limit(tokenizer)
         prompted = self.config.cased([self.config.prompt + text for text in texts])

@@ -36,6 +36,7 @@ class EncoderEvidence:
 
     Attributes:
         measure: The name of the score that is compared before and after training.
+        verdict: Whether training helped, in plain words.
         best_step: The step whose weights were kept, if similarity data chose them.
         neighbours_before: Examples from the starting weights.
         neighbours_after: The same texts, with the weights that were kept.
@@ -43,6 +44,7 @@ class EncoderEvidence:
     """
 
     measure: str
+    verdict: str
     best_step: int | None
     neighbours_before: Sequence[Neighbours]
     neighbours_after: Sequence[Neighbours]

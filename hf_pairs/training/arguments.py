@@ -231,8 +231,10 @@ class TsdaeArguments(TsdaeOptions, Arguments):
     """
 
     VERB = "tsdae"
+    LISTS = (*Arguments.LISTS, "labels")
     CHOICES = {
         "recipe": tuple(tsdae_recipes.RECIPES),
+        "focus": tuple(tsdae_recipes.Focus),
         "pooling": sentence_encoder.POOLINGS,
         "noise": NOISES,
         "word_boundaries": ("plain", "treebank"),
@@ -248,12 +250,17 @@ class TsdaeArguments(TsdaeOptions, Arguments):
     @property
     def input_patterns(self) -> list[str]:
         """The paths and globs that the run reads its data from."""
-        patterns = super().input_patterns
+        patterns = [*super().input_patterns, *(self.labels or ())]
         return [*patterns, self.similarity_file] if self.similarity_file else patterns
 
     def check(self) -> None:
-        """Also refuse what a streamed corpus can't do."""
+        """Also refuse what a streamed corpus can't do, and answers that have no row to be about."""
         super().check()
+        if self.blend is not None and not 0 <= self.blend <= 1:
+            raise InputError(f"{setting('blend')} is {self.blend}. Expected 0 to 1.")
+        for name in ("streaming", "split_sentences"):
+            if self.labels and getattr(self, name):
+                raise InputError(f"{setting('labels')} needs every row whole. Leave out {setting(name, True)}.")
         if self.streaming and (self.max_steps <= 0 or self.max_train_samples):
             raise InputError(
                 f"{setting('streaming', True)} doesn't know the corpus's size. "

@@ -1,6 +1,6 @@
 """Tokenised examples as Arrow columns."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pyarrow
@@ -17,6 +17,14 @@ def as_dataset(tables: Iterable[pyarrow.Table]) -> Dataset:
     """Join `tables` without copying them."""
     # Left to itself, `datasets` would hash all of the data for a fingerprint that nothing looks up.
     return Dataset(pyarrow.concat_tables(tables), fingerprint="unused")
+
+
+def with_columns(dataset: Dataset, columns: Mapping[str, pyarrow.Array]) -> Dataset:
+    """Return `dataset` with these `columns` too."""
+    table = dataset.data.table
+    for name, column in columns.items():
+        table = table.append_column(name, column)
+    return as_dataset([table.replace_schema_metadata()])
 
 
 def count_truncated(dataset: Dataset) -> int:

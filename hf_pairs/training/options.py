@@ -64,6 +64,9 @@ class TsdaeOptions(Options):
     """The flags of `tsdae`. Each objective has a flag of its own name, for its weight."""
 
     recipe: str | None = option("default, fast (no decoder; the default for a tuned embedder) or paper")
+    focus: str | None = option("duplicates or topics: what the encoder is for (default: chosen from the corpus)")
+    labels: list[str] | None = option("answers about rows of the training file, as `duplicates` takes them")
+    id_column: str | None = option("the column of the ids in those answers (default: `id`, or else row numbers)")
     pooling: str | None = option("cls, mean, max or pooler")
     noise: str = option("delete, swap, mask, replace or add", "delete")
     noise_ratio: float | None = option("the share of words that the noise touches")
@@ -73,8 +76,11 @@ class TsdaeOptions(Options):
     neighbours: float | None = option("the share of the bag of words that comes from a sentence's neighbours")
     idf: bool | None = option("weigh rare words more in the bag of words", nargs="?", const=True)
     anchor: float | None = option("the weight that holds vectors near the starting model's")
+    pairs: float | None = option("the weight that pulls duplicates together, and pushes their rivals away")
+    blend: float | None = option("the share of training's change to keep (default: the recipe's, or less if it harms)")
     head_lr_scale: float | None = option("the learning rate of the heads, as a multiple of the encoder's")
     untie_decoder: bool = option("give the decoder its own copy of the encoder's weights", False)
+    join_columns: bool = option("a row's text columns are one text, as in `duplicates`", False)
     split_sentences: bool = option("split each text into sentences", False)
     streaming: bool = option("read the corpus as training goes; needs --max_steps", False)
     similarity_file: str | None = option("labelled data that scores the model and picks its best weights")

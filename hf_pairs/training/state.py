@@ -12,6 +12,7 @@ from torch import Tensor
 from hf_pairs.data.writing import atomic_write, write_json
 from hf_pairs.reports.run import Neighbours, Results, Settings
 from hf_pairs.training.checkpoints import RUN_NOTES, RUN_WEIGHTS
+from hf_pairs.training.tsdae.lessons import Lesson
 
 Weights = dict[str, Tensor]
 Copy = Literal["start", "best", "average"]
@@ -45,6 +46,8 @@ class RunState:
         results: The figures of `all_results.json` that are known so far.
         first_evaluation: The scores of the starting weights.
         neighbours_before: The report's examples from the starting weights.
+        lessons: What `duplicates` found with the starting weights.
+        precisions_before: How well those weights did in the check that needs no labels.
         best: The best score on the similarity data so far.
         fold_logits: With cross-validation, each pair's logits from the model that didn't train on it.
         copies: Other versions of the weights than the current ones.
@@ -54,6 +57,8 @@ class RunState:
     results: Results = field(default_factory=dict)
     first_evaluation: dict[str, float] = field(default_factory=dict)
     neighbours_before: list[Neighbours] = field(default_factory=list)
+    lessons: list[Lesson] = field(default_factory=list)
+    precisions_before: list[float] = field(default_factory=list)
     best: StepScore | None = None
     fold_logits: list[list[float]] = field(default_factory=list)
     copies: dict[Copy, Weights] = field(default_factory=dict)
@@ -70,6 +75,8 @@ class RunState:
             "fold_logits": self.fold_logits,
             "first_evaluation": self.first_evaluation,
             "neighbours_before": [asdict(example) for example in self.neighbours_before],
+            "lessons": [asdict(lesson) for lesson in self.lessons],
+            "precisions_before": self.precisions_before,
         }
         write_json(checkpoint / RUN_NOTES, {"identity": self.identity, "results": self.results, "notes": notes})
 
@@ -80,6 +87,8 @@ class RunState:
         notes = saved["notes"]
         state = cls(saved["identity"], saved["results"], notes.get("first_evaluation", {}))
         state.neighbours_before = [Neighbours(**example) for example in notes.get("neighbours_before", ())]
+        state.lessons = [Lesson(**lesson) for lesson in notes.get("lessons", ())]
+        state.precisions_before = notes.get("precisions_before", [])
         state.fold_logits = notes.get("fold_logits", [])
         if notes.get("best"):
             state.best = StepScore(**notes["best"])

@@ -43,11 +43,16 @@ def encoder_backend(
     return shared_encoder(partial(open_encoder, partial(_saved_encoder, saved), saved), runtime)
 
 
-def fast_backend(model: EncoderSource, options: Options) -> FastEncoder:
-    """The backend with no transformer pass, for the saved `model` that these `options` of `from_pretrained` find."""
-    if not isinstance(model, str | os.PathLike):
-        raise InputError(f"{setting('fast', True)} takes a folder or a Hub id, not a {type(model).__name__}.")
-    return FastEncoder(TokenTable.load(model, options))
+def fast_backend(model: EncoderSource, tokenizer: "PreTrainedTokenizerBase | None", options: Options) -> FastEncoder:
+    """The backend with no transformer pass. The parameters are those of `encoder_backend`."""
+    if isinstance(model, str | os.PathLike):
+        return FastEncoder(TokenTable.load(model, options))
+
+    from hf_pairs.inference.backends.packed import PackedEncoder, SentenceEncoderModel
+
+    if isinstance(model, SentenceEncoderModel) and (rules := PackedEncoder(model, tokenizer).plain_tokenizer):
+        return FastEncoder(TokenTable(rules, model.get_input_embeddings().weight.float().numpy(force=True).copy()))
+    raise InputError(f"{setting('fast', True)} takes a folder, a Hub id or a TsdaeModel, not a {type(model).__name__}.")
 
 
 def classifier_backend(

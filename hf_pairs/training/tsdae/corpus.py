@@ -13,6 +13,7 @@ import xxhash
 from datasets import Dataset
 
 from hf_pairs.batching.words import split_sentences
+from hf_pairs.data.columns import find_pair
 from hf_pairs.data.reading import Source, read_table
 from hf_pairs.data.table import Table
 from hf_pairs.errors import InputError
@@ -24,6 +25,8 @@ logger = logging.getLogger(__name__)
 # Neighbours are found within blocks of at most this many sentences, which keeps the work linear in the corpus.
 BLOCK = 20_000
 
+Keys = Sequence[int] | np.ndarray
+
 
 @dataclass
 class _Reader:
@@ -32,6 +35,7 @@ class _Reader:
     table: Table
     columns: Sequence[str]
     split: bool
+    join: bool
     rows: int = 0
     empty_cells: int = 0
 
@@ -43,14 +47,10 @@ class _Reader:
     def _texts(self) -> Iterator[str]:
         for row in self.table:
             self.rows += 1
-            for column in self.columns:
-                text = row.text(column)
-                if not text:
-                    self.empty_cells += 1
-                elif self.split:
-                    yield from split_sentences(text)
-                else:
-                    yield text
+            cells = list(filter(None, map(row.text, self.columns)))
+            self.empty_cells += len(self.columns) - len(cells)
+            for text in [" ".join(cells)] if self.join and cells else cells:
+                yield from split_sentences(text) if self.split else [text]
 
 
 @dataclass(frozen=True)
@@ -77,22 +77,29 @@ class Corpus:
 
     @classmethod
     def read(
-        cls, source: Source, text_columns: Sequence[str] | None = None, split: bool = False, streaming: bool = False
+        cls,
+        source: Source,
+        text_columns: Sequence[str] | None = None,
+        split: bool = False,
+        streaming: bool = False,
+        join: bool = False,
     ) -> "Corpus":
-        """Read each cell of the text columns as one text.
+        """Read each cell of the text columns as one text, or a title and its body as one.
 
         Args:
             source: Anything that `read_table` opens.
             text_columns: The columns, if they don't have usual names.
             split: Whether each cell is a document, to be split into sentences.
             streaming: Whether to read only the first block now, and store nothing.
+            join: Whether a row's cells are one text, whatever their columns.
         """
         table = read_table(source, text_columns or ())
-        reader = _Reader(table, table.text_columns(text_columns), split)
+        is_title_and_body = not (text_columns or split or find_pair(table))
+        reader = _Reader(table, table.text_columns(text_columns), split, join or is_title_and_body)
 
         def stream() -> Iterator[Corpus]:
             for block in reader.blocks():
-                yield cls._of_blocks(table.name, [block], is_stored=False)
+                yield cls.of_texts(table.name, block)
 
         corpus = next(stream(), None) if streaming else cls._of_blocks(table.name, reader.blocks(), is_stored=True)
         if not corpus:
@@ -107,11 +114,16 @@ class Corpus:
         return replace(corpus, counts=counts, stream=stream if streaming else None)
 
     @classmethod
+    def of_texts(cls, name: str, texts: list[str]) -> Self:
+        """Return a corpus of these `texts`, in memory, that messages call `name`."""
+        return cls._of_blocks(name, [texts], is_stored=False)
+
+    @classmethod
     def _of_blocks(cls, name: str, blocks: Iterable[list[str]], is_stored: bool) -> Self:
         tables = [_table([])]
-        keys = [_keys([])]
+        keys = [text_keys([])]
         for block in blocks:
-            keys.append(_keys(block))
+            keys.append(text_keys(block))
             if is_stored:
                 tables.append(cached_block(("texts", _digest(keys[-1])), partial(_table, block)))
             else:
@@ -136,6 +148,10 @@ class Corpus:
         """Return the texts."""
         return self.texts[self.rows.tolist()]["text"]
 
+    def among(self, keys: Keys) -> Self:
+        """Return the texts that have one of these `keys`."""
+        return self[np.isin(self.keys, np.array(keys, np.uint64))]
+
     def without(self, other: "Corpus") -> Self:
         """Return the texts that `other` doesn't have."""
         return self[~np.isin(self.keys, other.keys, assume_unique=True)]
@@ -145,7 +161,8 @@ def _table(texts: list[str]) -> pyarrow.Table:
     return pyarrow.table({"text": pyarrow.array(texts, pyarrow.large_string())})
 
 
-def _keys(texts: list[str]) -> np.ndarray:
+def text_keys(texts: list[str]) -> np.ndarray:
+    """Return the hash by which a corpus knows each of the `texts`."""
     hashes = (xxhash.xxh3_64_intdigest(text.encode()) for text in texts)
     return np.fromiter(hashes, np.uint64, len(texts))
 

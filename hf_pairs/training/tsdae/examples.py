@@ -30,7 +30,9 @@ def nearest(encoder: Encoder, splits: TsdaeSplits) -> list[Neighbours]:
 
 
 def restored(model: TsdaeModel, collator: DataCollatorForDenoising, splits: TsdaeSplits) -> list[Reconstruction]:
-    """Return a few held-out texts from `splits`, damaged by `collator` and restored by `model`."""
+    """Return a few held-out texts from `splits`, damaged by `collator` and restored by `model`, if it can."""
+    if not model.heads:
+        return []
     tokenizer = collator.tokenizer
     texts = splits.validation[:_SHOWN].as_list()
     tokens = collator.damage([{"text": text, "epoch": VALIDATION_EPOCH} for text in texts])

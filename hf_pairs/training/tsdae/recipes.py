@@ -1,12 +1,20 @@
 """The recipes for a sentence encoder. docs/benchmarks.md has the measurements behind them."""
 
 from dataclasses import dataclass, replace
+from enum import StrEnum
 
 from transformers import SchedulerType
 
 from hf_pairs.training.recipes import Recipe
 
 _MOST_EPOCHS = 10
+
+
+class Focus(StrEnum):
+    """What an encoder is trained for: to tell the same thing from a similar one, or to group texts that are alike."""
+
+    DUPLICATES = "duplicates"
+    TOPICS = "topics"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +32,8 @@ class TsdaeRecipe(Recipe):
     neighbours: float
     idf: bool
     anchor: float
+    pairs: float
+    blend: float
     pooling: str
     noise_ratio: float
     word_boundaries: str
@@ -40,6 +50,8 @@ DEFAULT = TsdaeRecipe(
     neighbours=0.6,
     idf=False,
     anchor=0.0,
+    pairs=0.0,
+    blend=1.0,
     pooling="mean",
     noise_ratio=0.6,
     word_boundaries="plain",
@@ -78,17 +90,34 @@ PAPER = replace(
 RECIPES = {recipe.recipe: recipe for recipe in (DEFAULT, FAST, PAPER)}
 
 
-def choose_recipe(name: str | None, tuned_embedder: bool) -> TsdaeRecipe:
+def choose_recipe(name: str | None, tuned_embedder: bool, focus: Focus = Focus.TOPICS) -> TsdaeRecipe:
     """Return the recipe for a run.
 
     Args:
         name: One of `RECIPES`, or None for the usual one.
         tuned_embedder: Whether the starting model is a sentence-transformers model.
+        focus: What the encoder is for.
     """
     usual = FAST if tuned_embedder else DEFAULT
     recipe = RECIPES[name] if name else usual
-    if recipe is PAPER or not tuned_embedder:
+    if recipe is PAPER:
         return recipe
+    if not tuned_embedder:
+        return replace(recipe, neighbours=0.0) if focus is Focus.DUPLICATES else recipe
+    if focus is Focus.DUPLICATES:
+        return replace(
+            recipe,
+            bag=0.0,
+            neighbours=0.0,
+            pairs=1.0,
+            blend=0.5,
+            noise_ratio=0.0,
+            dropout=0.0,
+            frozen_share=0.0,
+            length=0.09,
+            per_device_train_batch_size=16,
+            learning_rate=1e-4,
+        )
     return replace(
         recipe,
         anchor=1.0,

@@ -9,20 +9,21 @@ from hf_pairs.errors import InputError, setting
 from hf_pairs.models.objectives import OBJECTIVES
 from hf_pairs.models.tsdae import TsdaeModel
 from hf_pairs.training.arguments import TsdaeArguments
-from hf_pairs.training.tsdae.recipes import choose_recipe, epochs_for
+from hf_pairs.training.tsdae.recipes import Focus, TsdaeRecipe, choose_recipe
 
 
-def follow_recipe(args: TsdaeArguments, model: TsdaeModel, tokenizer: PreTrainedTokenizerBase, sentences: int) -> None:
-    """Complete `args` for this `model`, its `tokenizer`, and a corpus of this many `sentences`."""
+def follow_recipe(
+    args: TsdaeArguments, model: TsdaeModel, tokenizer: PreTrainedTokenizerBase, focus: Focus
+) -> TsdaeRecipe:
+    """Complete `args` for this `model`, its `tokenizer` and the run's `focus`, and return the recipe that did."""
     name = args.recipe if args.is_given("recipe") else None
-    recipe = choose_recipe(name, tuned_embedder=model.config.embedder is not None)
-    args.fill(**asdict(recipe))
-    if recipe.length:
-        args.fill(num_train_epochs=epochs_for(sentences, recipe.length))
+    recipe = choose_recipe(name, model.config.embedder is not None, focus)
+    args.fill(**asdict(recipe), focus=focus.value)
     # Frozen embeddings would leave tokens that the user added as they were first drawn.
     if recipe.frozen_share is not None and not _has_added_tokens(tokenizer):
         depth = model.encoder.config.num_hidden_layers
         args.fill(freeze_layers=int(recipe.frozen_share * depth))
+    return recipe
 
 
 def fit_model(model: TsdaeModel, args: TsdaeArguments) -> None:
@@ -30,8 +31,8 @@ def fit_model(model: TsdaeModel, args: TsdaeArguments) -> None:
     weights = {name: getattr(args, name) for name in OBJECTIVES}
     teachers = [name for name, objective in OBJECTIVES.items() if objective.teaches]
     if not any(weights[name] for name in teachers):
-        names = " and ".join(map(setting, teachers))
-        raise InputError(f"{names} are 0, which leaves nothing to learn. Give one of them a weight.")
+        names = ", ".join(map(setting, teachers))
+        raise InputError(f"{names} are all 0, which leaves nothing to learn. Give one of them a weight.")
 
     set_seed(args.seed)
     if model.config.embedder is not None and args.recipe == "paper":

@@ -1,8 +1,9 @@
 """The texts to train and validate on, and the labelled data that scores an encoder, read before any model loads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
+import numpy as np
 import xxhash
 
 from hf_pairs.data.reading import Source, read_table
@@ -11,7 +12,8 @@ from hf_pairs.errors import ColumnError, InputError, setting
 from hf_pairs.evaluation.tasks import Task, read_task
 from hf_pairs.training.arguments import TsdaeArguments
 from hf_pairs.training.sources import Sources
-from hf_pairs.training.tsdae.corpus import Corpus
+from hf_pairs.training.tsdae.answers import TextAnswer, read_text_answers
+from hf_pairs.training.tsdae.corpus import BLOCK, Corpus, Keys
 
 _TEXTS_FOR_EACH_HELD_OUT = 20
 _MOST_HELD_OUT = 500
@@ -50,12 +52,14 @@ class TsdaeSplits:
         validation: The texts that the loss and the report's examples are taken on.
         similarity: Labelled data that picks the best weights.
         test: Labelled data to score at the end, or else texts to take the loss on.
+        answers: What the user says about pairs of the training and validation texts.
     """
 
     train: Corpus
     validation: Corpus
     similarity: Similarity | None
     test: Task | Corpus | None
+    answers: list[TextAnswer] = field(default_factory=list)
 
     @classmethod
     def read(
@@ -73,15 +77,28 @@ class TsdaeSplits:
         # A data set's own test split is for the task that it was made for, which may not be ours.
         test = _read_test(args, sources.test) if sources.test and args.test_file else None
 
-        corpus = Corpus.read(sources.train, args.text_columns, args.split_sentences, args.streaming)
+        corpus = read_corpus(args, sources.train, args.streaming)
         if sources.validation:
-            held_out = Corpus.read(sources.validation, args.text_columns, args.split_sentences)
+            held_out = read_corpus(args, sources.validation)
         else:
             held_out = _hold_out(corpus, args.max_train_samples)
         rest = corpus.without(held_out)
         if not rest:
             raise InputError(f"{corpus.name} has no text left to train on beside the {len(held_out)} for validation.")
-        return cls(rest[: args.max_train_samples], held_out, scored, test)
+        rest = rest[: args.max_train_samples]
+        answers = read_text_answers(args, sources.train, np.append(rest.keys, held_out.keys)) if args.labels else []
+        return cls(rest, held_out, scored, test, answers)
+
+    def keys_to_teach(self) -> np.ndarray:
+        """Return the sorted keys of the texts that the teacher reads: a block's worth, and all that have an answer."""
+        answered = np.array([(first, second) for first, second, _ in self.answers], np.uint64)
+        parts = [self.validation.keys[:_MOST_HELD_OUT], self.train.keys[:BLOCK], answered.ravel()]
+        return np.unique(np.concatenate(parts))
+
+    def texts_of(self, keys: Keys) -> Corpus:
+        """Return the training and validation texts that have these `keys`, in the order of the keys' values."""
+        texts = [text for part in (self.train, self.validation) for text in part.among(keys).as_list()]
+        return Corpus.of_texts(self.train.name, texts)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -91,8 +108,17 @@ class TsdaeSplits:
 
     @property
     def digest(self) -> str:
-        """A hash of the training and validation texts."""
-        return f"{self.train.digest}-{self.validation.digest}"
+        """A hash of the training and validation texts, and of any answers about them."""
+        digests = [self.train.digest, self.validation.digest]
+        if self.answers:
+            digests.append(xxhash.xxh64_hexdigest(repr(self.answers).encode()))
+        return "-".join(digests)
+
+
+def read_corpus(args: TsdaeArguments, table: Table, streaming: bool = False) -> Corpus:
+    """Read the texts of `table` as `args` say, with `streaming` only its first block. Answers are about whole rows."""
+    join = args.join_columns or bool(args.labels)
+    return Corpus.read(table, args.text_columns, args.split_sentences, streaming, join)
 
 
 def _hold_out(corpus: Corpus, most_trained: int | None) -> Corpus:
@@ -107,4 +133,4 @@ def _read_test(args: TsdaeArguments, table: Table) -> Task | Corpus:
     has_queries = table.find("positive")
     if has_queries or table.label_column(args.label_column, table.text_columns(columns)):
         return read_task(table, columns, args.label_column)
-    return Corpus.read(table, columns, args.split_sentences)
+    return Corpus.read(table, columns, args.split_sentences, join=args.join_columns)

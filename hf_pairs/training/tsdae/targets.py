@@ -1,6 +1,7 @@
 """What the objectives need beside a sentence's tokens, computed for one block of sentences at a time.
 
-An objective names its targets. To add one, write a function here and list it in `TARGETS`.
+An objective names its targets. To add one, write a function here and list it in `TARGETS`. Only "lessons" is not
+here, since the teacher gives those for the corpus as a whole.
 """
 
 from collections.abc import Callable, Collection

@@ -15,6 +15,13 @@ def snapshot(model: nn.Module) -> Weights:
     return {name: weight.to("cpu", copy=True) for name, weight in model.state_dict().items()}
 
 
+def blended(start: Weights, end: Weights, share: float) -> Weights:
+    """Return the weights that lie this `share` of the way from `start` to `end`."""
+    return {
+        name: start[name].lerp(weight, share) if weight.is_floating_point() else weight for name, weight in end.items()
+    }
+
+
 @contextmanager
 def using_weights(model: nn.Module, weights: Weights | None) -> Iterator[None]:
     """While open, `model` has `weights` in place of its own, unless they are None."""

@@ -1,0 +1,72 @@
+"""How much of training's change to the weights is kept, and what the user is told of it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+
+from hf_pairs.metrics.scores import Scores
+
+_LEAST_CHANGE = 0.01
+_CAUTIOUS_BLEND = 0.5
+
+
+class Effect(StrEnum):
+    """What training did to the encoder, as far as the check can tell."""
+
+    BETTER = "better"
+    LEVEL = "no better and no worse"
+    WORSE = "worse"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A `blend` of the weights, with the check's precisions `before` training and `after`. Both may be empty."""
+
+    blend: float
+    before: Sequence[float]
+    after: Sequence[float]
+
+    @property
+    def effect(self) -> Effect:
+        """A change counts if it is more than its standard error, and not tiny."""
+        if not self.before:
+            return Effect.UNKNOWN
+        gains = np.subtract(self.after, self.before)
+        if abs(gains.mean()) <= max(gains.std() / np.sqrt(len(gains)), _LEAST_CHANGE):
+            return Effect.LEVEL
+        return Effect.BETTER if gains.mean() > 0 else Effect.WORSE
+
+    @property
+    def scores(self) -> Scores:
+        """The figures that go into the results."""
+        if not self.before:
+            return {"blend": self.blend}
+        before, after = float(np.mean(self.before)), float(np.mean(self.after))
+        return {"blend": self.blend, "before_agreement": before, "eval_agreement": after}
+
+    @property
+    def verdict(self) -> str:
+        """Whether training helped, in plain words."""
+        if not self.blend:
+            return "Training didn't help to find duplicates, so the starting weights are kept."
+        kept = f" The model keeps {self.blend:.0%} of training's change." if self.blend < 1 else ""
+        if self.effect is Effect.UNKNOWN:
+            return f"Too few duplicates are known to tell whether training helped.{kept}"
+        return f"Training made the encoder {self.effect} at finding duplicates, by {len(self.before)} texts.{kept}"
+
+
+def safest_outcome(most: float, try_blend: Callable[[float], Outcome]) -> Outcome:
+    """Return the outcome of the last blend that `try_blend` is given, starting from the `most` that may be kept.
+
+    More than half is kept only where that is clearly better than the start, and nothing that is clearly worse.
+    """
+    if most > _CAUTIOUS_BLEND and (outcome := try_blend(most)).effect is Effect.BETTER:
+        return outcome
+    cautious = min(most, _CAUTIOUS_BLEND)
+    for blend in (cautious, cautious / 2):
+        if (outcome := try_blend(blend)).effect is not Effect.WORSE:
+            return outcome
+    return try_blend(0.0)

@@ -10,6 +10,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
+from tiny import TEXTS
 
 from hf_pairs.cli import main
 from hf_pairs.inference.backends import packed
@@ -45,26 +46,30 @@ def test_two_processes_share_the_work_and_one_writes(files, encoder_folder, clas
         Path(folder).mkdir()
         texts = ["--model", encoder_folder, "--input", str(files / "texts.txt")]
         pairs = ["--model", classifier_folder, "--input", str(files / "held.jsonl")]
+        tables = ["--left", "left.txt", "--right", "right.txt"]
         return [
             ["encode", *texts, "--output", f"{folder}/fp32.npy"],
             ["encode", *texts, "--output", f"{folder}/int8.npy", "--precision", "int8"],
             ["predict", *pairs, "--output", f"{folder}/predicted.jsonl"],
             ["duplicates", *texts, "--groups", f"{folder}/groups.csv", "--precision", "int8"],
+            ["link", *texts[:2], *tables, "--output", f"{folder}/links.csv", "--precision", "int8"],
             ["encode", *texts[:2], "--input", "missing.txt", "--output", f"{folder}/never.npy"],
             ["encode", *texts[:2], "--input", "one.txt", "--output", f"{folder}/one.npy"],
         ]
 
     Path("one.txt").write_text("Where is my card?")
+    for side, ending in (("left", " Thanks"), ("right", " Thank you")):
+        Path(f"{side}.txt").write_text("\n".join(text + ending for text in TEXTS[:100]))
     statuses, counts = run_commands(commands("one"))
     environment = os.environ | GLOO | {"HF_ASSETS_CACHE": str(Path("assets").resolve())}
     subprocess.run([*launcher(), __file__, json.dumps(commands("two"))], env=environment, check=True, timeout=300)
 
     first, second = (json.loads(Path(f"rank-{rank}.json").read_text()) for rank in (0, 1))
-    assert statuses == first[0] == [0, 0, 0, 0, 2, 0] and second[0] == [0] * 6
-    for alone, own, helped in list(zip(counts, first[1], second[1], strict=True))[:4]:
+    assert statuses == first[0] == [0, 0, 0, 0, 0, 2, 0] and second[0] == [0] * 7
+    for alone, own, helped in list(zip(counts, first[1], second[1], strict=True))[:5]:
         assert own + helped == alone and helped > alone / 3
     assert sorted(os.listdir("one")) == sorted(os.listdir("two"))
-    for name in ("int8.npy", "groups.csv", "one.npy"):
+    for name in ("int8.npy", "groups.csv", "links.csv", "one.npy"):
         assert Path("one", name).read_bytes() == Path("two", name).read_bytes()
     np.testing.assert_allclose(np.load("two/fp32.npy"), np.load("one/fp32.npy"), atol=1e-5)
     lines = (Path(folder, "predicted.jsonl").read_text().splitlines() for folder in ("one", "two"))

@@ -142,6 +142,7 @@ def test_the_focus_follows_the_corpus_unless_a_flag_settles_it(embedder, tiny):
     assert recipe(embedder) == recipe(embedder, recipe="fast") == ("duplicates", 0, True)
     topics = ("topics", 0.8, False)
     assert recipe(embedder, TEXTS) == recipe(embedder, focus="topics") == recipe(embedder, anchor=2) == topics
+    assert recipe(embedder, pairs=0) == recipe(embedder, streaming=True) == recipe(embedder, noise="swap") == topics
     assert recipe(tiny()) == ("duplicates", 0, False)
     assert recipe(tiny(), TEXTS) == ("topics", 0.6, False)
     with pytest.raises(InputError, match="no duplicates to learn from"):
@@ -209,6 +210,11 @@ def test_only_a_clear_gain_keeps_all_and_no_clear_loss_is_kept(most, gains, kept
     assert safest_outcome(most, lambda blend: Outcome(blend, [0.5] * 9, [0.5 + gains[blend]] * 9)).blend == kept
 
 
+@pytest.mark.parametrize(("loss", "kept"), [(0.001, 1), (0.05, 0)])
+def test_a_large_check_that_shows_no_loss_keeps_all(loss, kept):
+    assert safest_outcome(1, lambda blend: Outcome(blend, [0.9] * 200, [0.9 - loss] * 200)).blend == kept
+
+
 def test_a_change_within_the_noise_is_no_change():
     assert Outcome(1, [0.5] * 4, [0.1, 1, 0.1, 1]).effect is Effect.LEVEL
     assert safest_outcome(1, lambda blend: Outcome(blend, [], [])).verdict.startswith("Too few")
@@ -222,6 +228,17 @@ def test_training_that_harms_is_dropped(embedder, caplog):
     assert_same(Encoder(trainer.model).encode(LISTINGS), Encoder("good").encode(LISTINGS))
     forced = trained("good", blend=1, **ruinous)
     assert forced.results["eval_agreement"] < forced.results["before_agreement"] and "worse" in forced.evidence.verdict
+
+
+def test_similarity_data_can_choose_the_blend(embedder):
+    flags = {"max_steps": 8, "learning_rate": 3e-3, "output_dir": "out", "overwrite_output_dir": True}
+    blend = trained(embedder, max_steps=8, learning_rate=3e-3, blend=0.5).model
+    vectors = Encoder(blend).encode(TEXTS[:50], normalize=True)
+    scored = [(TEXTS[n], TEXTS[n + 1], float(vectors[n] @ vectors[n + 1])) for n in range(49)]
+    trainer = TsdaeTrainer(TsdaeModel.from_encoder(embedder), TsdaeArguments(**flags), LISTINGS, None, scored)
+    trainer.train()
+    assert trainer.results["blend"] == 0.5 and trainer.results["eval_spearman"] > 0.999
+    assert_same(trainer.model.state_dict(), blend.state_dict())
 
 
 def test_a_blend_lies_between_the_start_and_the_end(embedder):

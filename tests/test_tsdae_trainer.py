@@ -152,7 +152,7 @@ def scored_like(model):
 
 def test_the_best_weights_are_kept(tiny):
     flags = {"learning_rate": 5e-3, "lr_scheduler_type": "constant", "recipe": "fast", "eval_steps": 2}
-    halfway = trained(tiny(), max_steps=4, **flags).model
+    halfway = trained(tiny(), max_steps=4, blend=1, **flags).model
     trainer = trained(tiny(), similarity=scored_like(halfway), max_steps=8, **flags)
     assert trainer.results["best_step"] == 4 and trainer.results["eval_spearman"] > 0.999
     assert_same(trainer.model.state_dict(), halfway.state_dict(), 0)

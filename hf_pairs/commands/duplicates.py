@@ -19,18 +19,7 @@ def run(flags: Namespace) -> None:
     matching.check_no_answers_are_replaced(flags)
     texts = Texts.read(table, flags.text_columns, flags.id_column)
     truth = flags.truth and read_truth(flags.truth, texts)
-    found = find_duplicates(
-        matching.load_encoder(flags),
-        texts,
-        classifier=matching.load_classifier(flags),
-        threshold=flags.threshold,
-        top_k=flags.top_k,
-        min_cosine=flags.min_cosine,
-        min_probability=flags.min_probability,
-        same=flags.same,
-        labels=flags.labels,
-        keep=flags.keep,
-    )
+    found = find_duplicates(matching.load_encoder(flags), texts, keep=flags.keep, **matching.shared_keywords(flags))
     matching.write_result(found, flags)
     if flags.groups:
         write_rows(found.groups(), flags.groups, found.group_columns)

@@ -23,19 +23,8 @@ def run(flags: Namespace) -> None:
         flags.id_column,
     )
     truth = flags.truth and read_true_pairs(flags.truth, [left, right])
-    found = find_links(
-        matching.load_encoder(flags),
-        left,
-        right,
-        classifier=matching.load_classifier(flags),
-        threshold=flags.threshold,
-        top_k=flags.top_k,
-        min_cosine=flags.min_cosine,
-        one_to_one=flags.one_to_one,
-        min_probability=flags.min_probability,
-        same=flags.same,
-        labels=flags.labels,
-    )
+    encoder = matching.load_encoder(flags)
+    found = find_links(encoder, left, right, one_to_one=flags.one_to_one, **matching.shared_keywords(flags))
     matching.write_result(found, flags)
     if flags.unmatched:
         matching.write_own_rows(found.unmatched_rows(), flags.unmatched, left)

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Iterable
+from typing import TypedDict
 
 from hf_pairs.commands.inputs import model_options
 from hf_pairs.data.texts import Texts
@@ -12,6 +13,18 @@ from hf_pairs.matching.answers import check_holds_no_answers
 from hf_pairs.matching.frames import own_columns
 from hf_pairs.matching.matcher import Record
 from hf_pairs.matching.result import Result
+
+
+class SharedKeywords(TypedDict):
+    """Keywords that `find_duplicates` describes."""
+
+    classifier: Classifier | None
+    threshold: float | None
+    top_k: int | None
+    min_cosine: float
+    min_probability: float | None
+    same: list[str] | None
+    labels: list[str] | None
 
 
 def check_no_answers_are_replaced(flags: Namespace) -> None:
@@ -29,6 +42,19 @@ def load_encoder(flags: Namespace) -> Encoder:
 def load_classifier(flags: Namespace) -> Classifier | None:
     """The `--classifier`, if there is one."""
     return Classifier(flags.classifier, **model_options(flags)) if flags.classifier else None
+
+
+def shared_keywords(flags: Namespace) -> SharedKeywords:
+    """What the flags say to both `find_duplicates` and `find_links`."""
+    return SharedKeywords(
+        classifier=load_classifier(flags),
+        threshold=flags.threshold,
+        top_k=flags.top_k,
+        min_cosine=flags.min_cosine,
+        min_probability=flags.min_probability,
+        same=flags.same,
+        labels=flags.labels,
+    )
 
 
 def write_result(result: Result, flags: Namespace) -> None:

@@ -39,6 +39,11 @@ def find_pair(table: Table) -> list[str]:
     return _unnamed_texts(table, 2)
 
 
+def is_one_text(table: Table, chosen: Sequence[str] | None) -> bool:
+    """Whether the text columns were found, not `chosen`, and are one text such as a title and its body."""
+    return not chosen and not find_pair(table)
+
+
 def find_id_pair(table: Table) -> list[str]:
     """The two columns of a pair of ids, or none if the table doesn't show them."""
     if not table.has_header:

@@ -10,7 +10,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from hf_pairs.data.cells import Label, parse_labels
-from hf_pairs.data.columns import find_pair
+from hf_pairs.data.columns import is_one_text
 from hf_pairs.data.labels import LabelSet, TaskKind, has_many_minus_ones, label_key
 from hf_pairs.data.names import quoted
 from hf_pairs.data.pairs import Pairs
@@ -219,8 +219,7 @@ def read_task(
         return Queries.read(table, query, positive, negative)
     texts = table.text_columns(text_columns)
     label = table.required_label_column(label_column, texts)
-    is_title_and_body = not text_columns and not find_pair(table)
-    if len(texts) == 1 or is_title_and_body:
+    if len(texts) == 1 or is_one_text(table, text_columns):
         return ClassedTexts.read(table, texts, label)
     return LabelledPairs(Pairs.read(table, texts, label), positive_label)
 

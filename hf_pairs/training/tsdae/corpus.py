@@ -13,7 +13,7 @@ import xxhash
 from datasets import Dataset
 
 from hf_pairs.batching.words import split_sentences
-from hf_pairs.data.columns import find_pair
+from hf_pairs.data.columns import is_one_text
 from hf_pairs.data.reading import Source, read_table
 from hf_pairs.data.table import Table
 from hf_pairs.errors import InputError
@@ -94,8 +94,8 @@ class Corpus:
             join: Whether a row's cells are one text, whatever their columns.
         """
         table = read_table(source, text_columns or ())
-        is_title_and_body = not (text_columns or split or find_pair(table))
-        reader = _Reader(table, table.text_columns(text_columns), split, join or is_title_and_body)
+        join = join or (is_one_text(table, text_columns) and not split)
+        reader = _Reader(table, table.text_columns(text_columns), split, join)
 
         def stream() -> Iterator[Corpus]:
             for block in reader.blocks():

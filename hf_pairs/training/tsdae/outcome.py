@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from statistics import fmean
 
 import numpy as np
 
@@ -10,13 +11,14 @@ from hf_pairs.metrics.scores import Scores
 
 _LEAST_CHANGE = 0.01
 _CAUTIOUS_BLEND = 0.5
+_ENOUGH_TO_RULE_OUT_HARM = 100  # texts
 
 
 class Effect(StrEnum):
     """What training did to the encoder, as far as the check can tell."""
 
     BETTER = "better"
-    LEVEL = "no better and no worse"
+    LEVEL = "not measurably better or worse"
     WORSE = "worse"
     UNKNOWN = "unknown"
 
@@ -31,20 +33,27 @@ class Outcome:
 
     @property
     def effect(self) -> Effect:
-        """A change counts if it is more than its standard error, and not tiny."""
+        """A gain counts from one standard error, and a loss from two, since the teacher favours the start."""
         if not self.before:
             return Effect.UNKNOWN
         gains = np.subtract(self.after, self.before)
-        if abs(gains.mean()) <= max(gains.std() / np.sqrt(len(gains)), _LEAST_CHANGE):
-            return Effect.LEVEL
-        return Effect.BETTER if gains.mean() > 0 else Effect.WORSE
+        error = gains.std() / np.sqrt(len(gains))
+        if gains.mean() > max(error, _LEAST_CHANGE):
+            return Effect.BETTER
+        return Effect.WORSE if -gains.mean() > max(2 * error, _LEAST_CHANGE) else Effect.LEVEL
+
+    @property
+    def is_surely_harmless(self) -> bool:
+        """Whether the check shows a gain, or is large and shows next to no loss."""
+        is_large = len(self.before) >= _ENOUGH_TO_RULE_OUT_HARM
+        return self.effect is Effect.BETTER or (is_large and fmean(self.before) - fmean(self.after) < _LEAST_CHANGE)
 
     @property
     def scores(self) -> Scores:
         """The figures that go into the results."""
         if not self.before:
             return {"blend": self.blend}
-        before, after = float(np.mean(self.before)), float(np.mean(self.after))
+        before, after = fmean(self.before), fmean(self.after)
         return {"blend": self.blend, "before_agreement": before, "eval_agreement": after}
 
     @property
@@ -55,15 +64,16 @@ class Outcome:
         kept = f" The model keeps {self.blend:.0%} of training's change." if self.blend < 1 else ""
         if self.effect is Effect.UNKNOWN:
             return f"Too few duplicates are known to tell whether training helped.{kept}"
-        return f"Training made the encoder {self.effect} at finding duplicates, by {len(self.before)} texts.{kept}"
+        checked = f"in a check on {len(self.before)} texts"
+        return f"Training made the encoder {self.effect} at finding duplicates, {checked}.{kept}"
 
 
 def safest_outcome(most: float, try_blend: Callable[[float], Outcome]) -> Outcome:
     """Return the outcome of the last blend that `try_blend` is given, starting from the `most` that may be kept.
 
-    More than half is kept only where that is clearly better than the start, and nothing that is clearly worse.
+    More than half is kept only where that is surely harmless, and nothing that is clearly worse.
     """
-    if most > _CAUTIOUS_BLEND and (outcome := try_blend(most)).effect is Effect.BETTER:
+    if most > _CAUTIOUS_BLEND and (outcome := try_blend(most)).is_surely_harmless:
         return outcome
     cautious = min(most, _CAUTIOUS_BLEND)
     for blend in (cautious, cautious / 2):

@@ -70,6 +70,7 @@ FAST = replace(
     DEFAULT,
     recipe="fast",
     decoder=0.0,
+    blend=0.8,
     dropout=0.0,
     frozen_share=0.5,
     learning_rate=2.5e-4,
@@ -121,6 +122,7 @@ def choose_recipe(name: str | None, tuned_embedder: bool, focus: Focus = Focus.T
     return replace(
         recipe,
         anchor=1.0,
+        blend=1.0,
         neighbours=0.8,
         idf=True,
         noise_ratio=0.5,

@@ -86,7 +86,7 @@ class Target:
 
 def needs_start(names: Collection[str]) -> bool:
     """Return whether any of the targets with these `names` comes from the starting model."""
-    return any(TARGETS[name].needs_start for name in names)
+    return any(target.needs_start for name, target in TARGETS.items() if name in names)
 
 
 def _bag(block: Block) -> Columns:

@@ -1,8 +1,8 @@
 """Running `duplicates` on a corpus, to learn from its verdicts and to tell what kind of corpus it is."""
 
 import logging
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -33,9 +33,9 @@ _MOST_RIVALS = 8
 _RIVAL_PROBABILITY = 0.1  # between this and the cut, a pair is in doubt and teaches nothing
 _CLEAR_EDGE = 0.5  # the most duplicates that a text may be expected to have outside its group
 _LEAST_MATCHED_SHARE = 0.15
-_LEAST_CLEAR_SHARE = 0.6
+_LEAST_CLEAR_SHARE = 0.55
 _FEWEST_LESSONS = 50
-# Whoever gives one of these wants the texts restored, which a tuned embedder's focus on duplicates doesn't do.
+_CHARACTERS_FOR_A_TOKEN = 8  # at the most, in usual text
 _DENOISING_FLAGS = ("decoder", "bag", "anchor", "neighbours", "idf", "noise_ratio")
 
 
@@ -64,7 +64,7 @@ class Teaching:
             if checkpoint := checkpoint_to_resume(str(args.output_dir), wanted):
                 saved = RunState.load(checkpoint)
                 if saved.identity.get("data") == splits.digest:
-                    return cls(saved.lessons, Focus(args.focus or saved.identity.get("focus", Focus.TOPICS)))
+                    return cls(saved.lessons, Focus(args.focus or str(saved.identity.get("focus", Focus.TOPICS))))
         return None
 
     @classmethod
@@ -75,7 +75,8 @@ class Teaching:
             return cls([], Focus.TOPICS)
         keys = splits.keys_to_teach()
         logger.info("Looking for duplicates among %d texts", len(keys))
-        lessons = find_lessons(_encoder(model, tokenizer, args), keys, splits)
+        longest = _CHARACTERS_FOR_A_TOKEN * model.length_limit(tokenizer, args.max_seq_length)
+        lessons = find_lessons(_encoder(model, tokenizer, args), keys, splits, longest)
         if args.focus:
             return cls(lessons, Focus(args.focus))
         focus, reason = choose_focus(lessons, len(keys), bool(splits.answers))
@@ -85,12 +86,16 @@ class Teaching:
         return cls(lessons, focus)
 
 
-def find_lessons(encoder: Encoder, keys: np.ndarray, splits: TsdaeSplits) -> list[Lesson]:
-    """Return what `duplicates` finds with `encoder` among the texts of `splits` that have these `keys`."""
-    texts = splits.texts_of(keys).as_list()
+def find_lessons(encoder: Encoder, keys: np.ndarray, splits: TsdaeSplits, longest: int) -> list[Lesson]:
+    """Return what `duplicates` finds with `encoder` among the texts of `splits` that have these `keys`.
+
+    It reads the first `longest` characters of each, since the model can't learn from what it doesn't read.
+    """
+    texts = [text[:longest] for text in splits.texts_of(keys).as_list()]
     source = Texts(texts, list(map(str, keys)), {"text": texts}, read_table(texts))
     answers = [{"id1": str(one), "id2": str(other), "label": label} for one, other, label in splits.answers]
-    return _lessons(find_duplicates(encoder, source, labels=answers or None), keys)
+    with _quiet_matching():
+        return _lessons(find_duplicates(encoder, source, labels=answers or None), keys)
 
 
 def choose_focus(lessons: Sequence[Lesson], texts: int, has_answers: bool) -> tuple[Focus, str]:
@@ -110,8 +115,23 @@ def choose_focus(lessons: Sequence[Lesson], texts: int, has_answers: bool) -> tu
 
 
 def _asks_for_denoising(args: TsdaeArguments) -> bool:
+    """Whether the settings make sense only if texts are restored, as they aren't in a tuned embedder's duplicates."""
     names_a_decoder = args.is_given("recipe") and args.recipe != "fast"
-    return names_a_decoder or any(map(args.is_given, _DENOISING_FLAGS))
+    refuses_pairs = args.is_given("pairs") and not args.pairs
+    sets_a_flag = any(map(args.is_given, _DENOISING_FLAGS)) or args.noise != "delete" or args.streaming
+    return names_a_decoder or refuses_pairs or sets_a_flag
+
+
+@contextmanager
+def _quiet_matching() -> Iterator[None]:
+    """Its advice names flags that training doesn't have."""
+    matching = logging.getLogger("hf_pairs.matching")
+    level = matching.level
+    matching.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        matching.setLevel(level)
 
 
 def _encoder(model: TsdaeModel, tokenizer: PreTrainedTokenizerBase, args: TsdaeArguments) -> Encoder:

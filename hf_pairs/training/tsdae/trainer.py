@@ -2,54 +2,39 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import torch
-from accelerate.utils import broadcast_object_list
 from datasets import Dataset
-from torch import Tensor, nn
 from transformers import PreTrainedTokenizerBase, TrainingArguments
-from transformers.trainer_utils import EvalLoopOutput
 
 from hf_pairs.batching.bags import idf_weights
 from hf_pairs.batching.collators import DataCollatorForDenoising
 from hf_pairs.batching.epochs import EpochDataset, Stream
 from hf_pairs.data.reading import Source
 from hf_pairs.errors import InputError, setting
-from hf_pairs.evaluation.halves import matching_halves
-from hf_pairs.evaluation.tasks import Task
 from hf_pairs.inference.backends.packed import PackedEncoder
-from hf_pairs.inference.encoder import Encoder
-from hf_pairs.metrics.scores import Scores
 from hf_pairs.models.tsdae import TsdaeModel
-from hf_pairs.reports.run import EncoderEvidence, Settings
+from hf_pairs.reports.run import Settings
 from hf_pairs.training.arguments import TsdaeArguments
-from hf_pairs.training.callbacks import without_timings
 from hf_pairs.training.columns import with_columns
 from hf_pairs.training.layers import find_tokenizer
 from hf_pairs.training.sources import open_table
-from hf_pairs.training.state import RunState, StepScore
-from hf_pairs.training.trainer import Inputs, PackedTrainer
+from hf_pairs.training.state import RunState
 from hf_pairs.training.tsdae import examples, sentences, setup, targets
-from hf_pairs.training.tsdae.check import Check
 from hf_pairs.training.tsdae.corpus import BLOCK, Corpus
+from hf_pairs.training.tsdae.judging import JudgingTrainer
 from hf_pairs.training.tsdae.lessons import for_training, lesson_columns
-from hf_pairs.training.tsdae.outcome import Outcome, safest_outcome
-from hf_pairs.training.tsdae.recipes import epochs_for
+from hf_pairs.training.tsdae.recipes import Focus, epochs_for
 from hf_pairs.training.tsdae.splits import TsdaeSplits, read_corpus
 from hf_pairs.training.tsdae.teacher import Teaching
-from hf_pairs.training.tsdae.weights import blended, scale_head_rates, snapshot, using_weights
+from hf_pairs.training.tsdae.weights import scale_head_rates, using_weights
 
 logger = logging.getLogger(__name__)
 
-_MOST_HALVED = 500
-_HELPED = "Training helped on the similarity data."
-_DID_NOT_HELP = "Training didn't help on the similarity data, so the starting weights are kept."
 
-
-class TsdaeTrainer(PackedTrainer):
+class TsdaeTrainer(JudgingTrainer):
     """Trains a `TsdaeModel` by a recipe, which sets the model's objectives.
 
     Data may be anything that `read_table` opens. Any that is left out comes from the files that `args` name.
@@ -66,8 +51,6 @@ class TsdaeTrainer(PackedTrainer):
         **options: The other arguments of `Trainer`, such as `callbacks`.
     """
 
-    args: TsdaeArguments
-
     def __init__(
         self,
         model: TsdaeModel,
@@ -82,8 +65,10 @@ class TsdaeTrainer(PackedTrainer):
         args = TsdaeArguments.of(args)
         if not isinstance(train_dataset, TsdaeSplits):
             train_dataset = TsdaeSplits.read(args, train_dataset, eval_dataset, similarity_dataset)
-        self.splits: TsdaeSplits = train_dataset
+        self.splits = train_dataset
         tokenizer = find_tokenizer(model, processing_class, data_collator)
+        if data_collator and model.config.embedder is not None:  # whose noise is for restoring texts
+            args.fill(focus=Focus.TOPICS.value)
         teaching = Teaching.for_run(model, tokenizer, args, self.splits)
         self.lessons = teaching.lessons
         recipe = setup.follow_recipe(args, model, tokenizer, teaching.focus)
@@ -104,6 +89,7 @@ class TsdaeTrainer(PackedTrainer):
         self.eval_dataset = self.preparer.tokenize(self.splits.validation)
         self.results.update(self.splits.counts)
         self._count_tokens()
+        self._count_lessons()
 
     def settings(self) -> Settings:
         """Return the resolved recipe."""
@@ -141,6 +127,7 @@ class TsdaeTrainer(PackedTrainer):
     def _read_run(self, checkpoint: Path) -> RunState:
         saved = super()._read_run(checkpoint)
         saved.identity = {"focus": "topics", "blend": 1.0} | saved.identity  # which release 0.1.0 always had
+        self.args.fill(blend=saved.identity["blend"])
         if saved.best and "similarity_data" not in saved.identity:
             # Release 0.1.0 stored no digest, so only data that is scored by another measure can be told apart.
             saved.identity["similarity_data"] = f"scored by {saved.best.measure}"
@@ -205,6 +192,12 @@ class TsdaeTrainer(PackedTrainer):
         self.token_weights = idf_weights(counts, len(texts)) if self.args.idf else np.ones(len(counts))
         self.model.set_token_counts(torch.from_numpy(counts * self.token_weights))
 
+    def _count_lessons(self) -> None:
+        if "pairs" in self.model.objectives:
+            self.results["taught_texts"] = len(for_training(self.lessons, self.splits.validation.keys))
+        elif self.splits.answers:
+            logger.warning("This recipe learns nothing from the answers. To do so, add %s.", setting("pairs", 1))
+
     def _with_targets(self, dataset: Dataset, texts: Corpus | None) -> Dataset:
         """`texts` are those of the dataset, if the teacher may have read them."""
         names = self.model.targets - {"lessons"}
@@ -223,140 +216,3 @@ class TsdaeTrainer(PackedTrainer):
     def _tokens_of(self, keys: list[int]) -> list[np.ndarray]:
         tokenized = self.preparer.tokenize(self.splits.texts_of(keys))
         return list(tokenized.data.column("input_ids").to_numpy())
-
-    # Scores.
-
-    def prediction_step(
-        self, model: nn.Module, inputs: Inputs, *_: object, **__: object
-    ) -> tuple[None, Tensor, Tensor]:
-        """Return each sentence's summed loss and its number of tokens."""
-        with torch.no_grad(), self.compute_loss_context_manager():
-            output = model(**self._prepare_inputs(inputs))
-        return None, output.sentence_losses, output.token_counts
-
-    def metrics(self, outputs: np.ndarray, labels: np.ndarray) -> Scores:
-        """Return the mean loss of a token, from each sentence's loss in `outputs` and its tokens in `labels`."""
-        return {"loss": float(outputs.sum(dtype=np.float64) / labels.sum(dtype=np.float64))}
-
-    def evaluation_loop(self, *args: object, **options: object) -> EvalLoopOutput:
-        """Take the loss. A validation also scores the similarity data, and keeps the weights if they are the best."""
-        output = super().evaluation_loop(*args, **options)
-        if self.splits.similarity and options.get("metric_key_prefix", "eval") == "eval":
-            scores = self.score(self.splits.similarity.task)
-            output.metrics.update({f"eval_{name}": value for name, value in scores.items()})
-            self._keep_if_best(scores)
-        return output
-
-    def score(self, task: Task) -> Scores:
-        """Return the current weights' scores on `task`. One process computes them for all."""
-        with self._mixed_precision():
-            scores = task.score(self._encoder()) if self.is_world_process_zero() else {}
-        return broadcast_object_list([scores])[0]
-
-    def before_training(self) -> None:
-        """Score the starting weights, and keep them if a target or the blend needs them."""
-        self.run.lessons = self.lessons
-        if targets.needs_start(self.model.targets - {"lessons"}) or self.args.blend != 1 or self._check_decides:
-            self.run.copies["start"] = snapshot(self.model)
-        self.run.precisions_before = self._precisions()
-        self.run.first_evaluation = self.evaluate()
-        self._record("before", self.run.first_evaluation)
-        with self._mixed_precision():
-            self.run.neighbours_before = examples.nearest(self._encoder(), self.splits)
-
-    def after_training(self) -> None:
-        """Settle on a blend of the last weights, or on the best by the similarity data, and score them."""
-        step = self.state.global_step
-        evaluations = {log["step"]: log for log in self.state.log_history if "eval_loss" in log}
-        evaluations.setdefault(0, self.run.first_evaluation)
-        if self.args.load_best_model_at_end or step not in evaluations:
-            evaluations[step] = self.evaluate()
-        best_unblended = self.run.best
-        outcome = self._blend()
-        final = evaluations[step] if outcome.blend == 1 else self.evaluate()
-        if best := self.run.best:
-            self.model.load_state_dict(self.run.copies["best"])
-            self.results["best_step"] = best.step
-            if best is best_unblended:
-                outcome, final = self._outcome(1.0), evaluations[best.step]
-        self._record("eval", final)
-        self.results.update(outcome.scores)
-        self._compare_with_start(outcome)
-        self._score_test_data()
-
-    @property
-    def _check_decides(self) -> bool:
-        """Only a tuned embedder is worth going back to. The user's own blend or labelled data overrule the check."""
-        return self.model.config.embedder is not None and not (self.args.is_given("blend") or self.splits.similarity)
-
-    def _blend(self) -> Outcome:
-        """Move the weights part of the way back to their start."""
-        start, most = self.run.copies.get("start"), self.args.blend
-        if start is None or most is None:
-            return self._outcome(1.0)
-        end = snapshot(self.model)
-
-        def try_blend(blend: float) -> Outcome:
-            self.model.load_state_dict(blended(start, end, blend))
-            return self._outcome(blend)
-
-        return safest_outcome(most, try_blend) if self._check_decides else try_blend(most)
-
-    def _outcome(self, blend: float) -> Outcome:
-        return Outcome(blend, self.run.precisions_before, self._precisions())
-
-    def _precisions(self) -> list[float]:
-        """The current weights' results in the check, if there is one. One process computes them for all."""
-        check = Check.of(self.lessons, self.splits, are_taught="pairs" in self.model.objectives)
-        with self._mixed_precision():
-            precisions = check.precisions(self._encoder()) if check and self.is_world_process_zero() else []
-        return broadcast_object_list([precisions])[0]
-
-    def _keep_if_best(self, scores: Scores) -> None:
-        headline = next(iter(scores))
-        current = StepScore(headline, scores[headline], self.state.global_step)
-        if self.run.best is None or current.beats(self.run.best):
-            self.run.best = current
-            self.run.copies["best"] = snapshot(self.model)
-
-    def _record(self, prefix: str, evaluation: Scores) -> None:
-        for name, value in without_timings(evaluation).items():
-            if name.startswith("eval_"):
-                self.results[prefix + name.removeprefix("eval")] = value
-        texts = self.splits.validation[:_MOST_HALVED].as_list()
-        with self._mixed_precision():
-            self.results[f"{prefix}_halves_mrr"] = matching_halves(self._encoder(), texts)
-
-    def _compare_with_start(self, outcome: Outcome) -> None:
-        measure = "agreement" if outcome.before else "halves_mrr"
-        verdict, is_unchanged = outcome.verdict, not outcome.blend
-        if best := self.run.best:
-            measure, is_unchanged = best.measure, not best.step
-            verdict = _DID_NOT_HELP if is_unchanged else _HELPED
-        with self._mixed_precision():
-            self.evidence = EncoderEvidence(
-                measure=measure,
-                verdict=verdict,
-                best_step=best.step if best else None,
-                neighbours_before=self.run.neighbours_before,
-                neighbours_after=examples.nearest(self._encoder(), self.splits),
-                reconstructions=examples.restored(self.model, self.data_collator, self.splits),
-            )
-        scores = np.array([self.results[f"before_{measure}"], self.results[f"eval_{measure}"]], dtype=float)
-        logger.info("%s: %.4f before training, %.4f after", measure, *scores)
-        logger.log(logging.WARNING if is_unchanged else logging.INFO, verdict)
-
-    def _score_test_data(self) -> None:
-        test = self.splits.test
-        if isinstance(test, Corpus):
-            self.results["test_loss"] = self.predict(self.prepare(test)).metrics["test_loss"]
-        elif test is not None:
-            self.results.update({f"test_{name}": value for name, value in self.score(test).items()})
-
-    def _encoder(self) -> Encoder:
-        return Encoder(self.model, self.processing_class, progress=self.shows_progress)
-
-    @contextmanager
-    def _mixed_precision(self) -> Iterator[None]:
-        with self.accelerator.autocast(), self.compute_loss_context_manager():
-            yield

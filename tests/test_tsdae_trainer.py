@@ -9,7 +9,7 @@ from sentence_transformers.sentence_transformer import modules
 from tiny import TEXTS, assert_same
 
 from hf_pairs import DataCollatorForDenoising, Encoder, TsdaeArguments, TsdaeModel, TsdaeTrainer
-from hf_pairs.training.tsdae import corpus, sentences, targets
+from hf_pairs.training.tsdae import corpus, sentences, setup, targets
 from hf_pairs.training.tsdae.recipes import epochs_for
 
 
@@ -71,6 +71,19 @@ def test_accumulation_equals_one_large_batch(tiny, recipe):
     large = trained(tiny(), per_device_train_batch_size=16, **flags)
     assert_same(small.model.state_dict(), large.model.state_dict())
     assert small.results["train_loss"] == pytest.approx(large.results["train_loss"])
+
+
+def test_a_batch_that_is_too_large_for_a_laptop_is_taken_in_parts(tiny, monkeypatch):
+    flags = {"dropout": 0, "optim": "sgd", "learning_rate": 0.1, "save_steps": 3}
+    whole = trained(tiny(), **flags)
+    monkeypatch.setattr(setup, "_MOST_STATE_BYTES", 100_000)
+    parts = trained(tiny(), output_dir="parts", **flags)
+    assert parts.args.gradient_accumulation_steps == 4 and parts.settings() == whole.settings()
+    assert_same(parts.model.state_dict(), whole.model.state_dict())
+    resumed = trainer_for(tiny(), output_dir="resumed", **flags)
+    resumed.train("out/checkpoint-3")
+    assert_same(resumed.model.state_dict(), whole.model.state_dict())
+    assert trainer_for(tiny(), per_device_train_batch_size=64).args.gradient_accumulation_steps == 1
 
 
 def test_noise_is_new_each_epoch_whatever_the_workers(tiny):

@@ -10,6 +10,7 @@ import numpy as np
 from hf_pairs.metrics.scores import Scores
 
 _LEAST_CHANGE = 0.01
+_SLIGHT_LOSS = 0.02  # about two standard errors of a large check
 _CAUTIOUS_BLEND = 0.5
 _ENOUGH_TO_RULE_OUT_HARM = 100  # texts
 
@@ -46,7 +47,7 @@ class Outcome:
     def is_surely_harmless(self) -> bool:
         """Whether the check shows a gain, or is large and shows next to no loss."""
         is_large = len(self.before) >= _ENOUGH_TO_RULE_OUT_HARM
-        return self.effect is Effect.BETTER or (is_large and fmean(self.before) - fmean(self.after) < _LEAST_CHANGE)
+        return self.effect is Effect.BETTER or (is_large and fmean(self.before) - fmean(self.after) < _SLIGHT_LOSS)
 
     @property
     def scores(self) -> Scores:

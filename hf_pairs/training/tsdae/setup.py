@@ -1,6 +1,7 @@
 """Fitting the arguments, the model and the collator to each other and to the corpus."""
 
 from dataclasses import asdict, replace
+from statistics import fmean
 
 from transformers import PreTrainedTokenizerBase, set_seed
 
@@ -9,7 +10,12 @@ from hf_pairs.errors import InputError, setting
 from hf_pairs.models.objectives import OBJECTIVES
 from hf_pairs.models.tsdae import TsdaeModel
 from hf_pairs.training.arguments import TsdaeArguments
+from hf_pairs.training.layers import uses_cpu_bf16
+from hf_pairs.training.tsdae.corpus import Corpus
 from hf_pairs.training.tsdae.recipes import Focus, TsdaeRecipe, choose_recipe
+
+_TEXTS_MEASURED = 500
+_MOST_STATE_BYTES = 20e6  # of the layers' outputs: 1,100 tokens of bert-base in bf16, whose step takes about a gigabyte
 
 
 def follow_recipe(
@@ -54,6 +60,26 @@ def fit_length(
     if not wanted and model.config.embedder is None:
         limit = min(limit, LONGEST_BY_DEFAULT)
     model.config.max_seq_length = limit
+
+
+def split_batches(model: TsdaeModel, tokenizer: PreTrainedTokenizerBase, args: TsdaeArguments, corpus: Corpus) -> None:
+    """On a CPU, let `args` take the default recipe's batch in parts whose activations fit a laptop's memory.
+
+    The parts are accumulated, which gives the same gradient. How many there are follows from the size of `model`, and
+    from the length of the texts of `corpus` by `tokenizer`.
+    """
+    is_open = not args.is_given("per_device_train_batch_size") and args.gradient_accumulation_steps == 1
+    if not (is_open and args.use_cpu and args.recipe == "default"):
+        return
+    sample = tokenizer(corpus[:_TEXTS_MEASURED].as_list(), truncation=True, max_length=model.config.max_seq_length)
+    tokens = args.train_batch_size * fmean(map(len, sample["input_ids"]))
+    config = model.encoder.config
+    bytes_each = 2 if args.bf16 or uses_cpu_bf16(model, args) else 4
+    state_bytes = tokens * config.num_hidden_layers * config.hidden_size * bytes_each
+    parts = 1
+    while state_bytes / parts > _MOST_STATE_BYTES and parts < args.train_batch_size:
+        parts *= 2
+    args.derive(per_device_train_batch_size=args.train_batch_size // parts, gradient_accumulation_steps=parts)
 
 
 def make_collator(

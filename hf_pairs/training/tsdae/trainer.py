@@ -74,6 +74,7 @@ class TsdaeTrainer(JudgingTrainer):
         recipe = setup.follow_recipe(args, model, tokenizer, teaching.focus)
         setup.fit_model(model, args)
         setup.fit_length(model, tokenizer, args, data_collator)
+        setup.split_batches(model, tokenizer, args, self.splits.train)
         collator = setup.make_collator(model, tokenizer, args, data_collator)
         super().__init__(model, args, tokenizer, data_collator=collator, eval_dataset=self.splits.validation, **options)
 

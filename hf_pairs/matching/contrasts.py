@@ -1,10 +1,13 @@
 """The contrasts between items: those of their words, and those of their boilerplate and their quantities."""
 
+from functools import cached_property
+
 import numpy as np
 
 from hf_pairs.matching.comparison import Comparison
 from hf_pairs.matching.edits import Contrast, find_contrast
 from hf_pairs.matching.pairs import IndexPairs, ScoreBook
+from hf_pairs.matching.screening import Screen
 from hf_pairs.matching.slips import dictionary
 
 _SENTENCE_ENDS = (".", "!", "?", "。", "！", "？")
@@ -28,7 +31,16 @@ class Contrasts:
         return self._book.scores(pairs).astype(np.int8)
 
     def _find_all(self, pairs: IndexPairs) -> np.ndarray:
-        return np.array(list(map(self._find, pairs.left.tolist(), pairs.right.tolist())))
+        has_boilerplate = self._comparison.own_parts.removed.lengths > 0
+        is_read = self._comparison.in_batches(self._screen.may_contrast, pairs)
+        is_read |= has_boilerplate[pairs.left] & has_boilerplate[pairs.right]
+        contrasts = np.full(len(pairs), Contrast.NONE)
+        contrasts[is_read] = list(map(self._find, pairs.left[is_read].tolist(), pairs.right[is_read].tolist()))
+        return contrasts
+
+    @cached_property
+    def _screen(self) -> Screen:
+        return Screen(self._comparison.words)
 
     def _find(self, left: int, right: int) -> Contrast:
         if self._have_other_boilerplate(left, right):

@@ -1,7 +1,8 @@
 """Small differences that change what a text says, and that every similarity overlooks.
 
 Two texts that are alike but for a number, a negation or one word have as high a similarity as two copies. So a pair
-that is about to be accepted, and is that much alike, is decided by its difference.
+that is about to be accepted, and is that much alike, is decided by its difference. `screening` rules out the
+other pairs in bulk, so a rule that applies to more pairs needs a change there too.
 """
 
 from collections import Counter
@@ -14,11 +15,11 @@ from rapidfuzz.distance import Hamming, LCSseq, Levenshtein, Postfix, Prefix
 from hf_pairs.matching.slips import IsKnown, is_respelling
 from hf_pairs.matching.words import Kind, kind_of
 
-_FEW_WORDS = 3  # that the two texts have of their own between them, in a pair that is otherwise alike
-_LONG_PASSAGE = 40  # words in common that make a pair alike whatever else the texts say
+FEW_WORDS = 3  # that the two texts have of their own between them, in a pair that is otherwise alike
+LONG_PASSAGE = 40  # words in common that make a pair alike whatever else the texts say
 _NEW_STATEMENT = 3  # words
-_WORDS_FOR_EACH_SLOT = 3
-_SEVERAL = 3
+WORDS_FOR_EACH_SLOT = 3
+SEVERAL = 3
 _LONGEST_ROLE = 6  # words in a party that swaps places with another
 _SYMMETRIC = (("and",), ("or",), ("vs",), ("versus",), ("和",))
 _SHORTEST_SPLIT_NUMBER = 5  # digits
@@ -87,12 +88,12 @@ class _Edit:
 
     def __init__(self, first: Sequence[str], second: Sequence[str], is_known: IsKnown) -> None:
         self.first, self.second = first, second
-        self.is_long = LCSseq.similarity(first, second) >= _LONG_PASSAGE
+        self.is_long = LCSseq.similarity(first, second) >= LONG_PASSAGE
         self.ours = _own_words(first, second, self.is_long)
         self.theirs = _own_words(second, first, self.is_long)
         _drop_respellings(self.ours[Kind.CONTENT], self.theirs[Kind.CONTENT], is_known)
         self.fewer, self.more = sorted([len(self.ours[Kind.CONTENT]), len(self.theirs[Kind.CONTENT])])
-        self.is_slight = self.is_long or self.fewer + self.more <= _FEW_WORDS
+        self.is_slight = self.is_long or self.fewer + self.more <= FEW_WORDS
 
     def adds_a_statement(self, is_sentence: bool) -> bool:
         if self.fewer or not self.more:
@@ -103,7 +104,7 @@ class _Edit:
 
     def negates(self) -> bool:
         if len(self.ours[Kind.NEGATION]) != len(self.theirs[Kind.NEGATION]):
-            return self.is_slight or (not self.fewer and self.more <= 2 * _FEW_WORDS)
+            return self.is_slight or (not self.fewer and self.more <= 2 * FEW_WORDS)
         return self.is_slight and _negation_moved(self.first, self.second)
 
     def changes(self, kind: Kind) -> bool:
@@ -123,7 +124,7 @@ class _Edit:
 
 def _fills_one_form(first: Sequence[str], second: Sequence[str], is_known: IsKnown) -> bool:
     """Whether the texts go word for word, but for a few places where each has something else: `plan A`, `plan B`."""
-    if len(first) != len(second) or Hamming.distance(first, second) > max(1, len(first) // _WORDS_FOR_EACH_SLOT):
+    if len(first) != len(second) or Hamming.distance(first, second) > max(1, len(first) // WORDS_FOR_EACH_SLOT):
         return False
     our_words, their_words = set(first), set(second)
     for ours, theirs in zip(first, second, strict=True):
@@ -138,7 +139,7 @@ def _says_more(first: Sequence[str], second: Sequence[str]) -> bool:
     """Whether the longer text starts or ends with all of the shorter one, or is several times as long."""
     shorter, longer = sorted((len(first), len(second)))
     shared_end = max(Prefix.similarity(first, second), Postfix.similarity(first, second))
-    return shared_end == shorter or longer >= _SEVERAL * shorter
+    return shared_end == shorter or longer >= SEVERAL * shorter
 
 
 def _only_inserts(first: Sequence[str], second: Sequence[str]) -> bool:

@@ -150,9 +150,10 @@ def test_the_focus_follows_the_corpus_unless_a_flag_settles_it(embedder, tiny):
 
 
 def test_duplicates_that_shade_into_other_texts_mean_topics():
-    lessons = [Lesson(key, key, [0], [0], is_clear=key < 30) for key in range(100)]
-    assert teacher.choose_focus(lessons, 200, has_answers=False)[0] == "topics"
-    assert teacher.choose_focus(lessons, 200, has_answers=True)[0] == "duplicates"
+    def focus(clear, texts):
+        return teacher.choose_focus([Lesson(key, key, [0], [0], key < clear) for key in range(100)], texts)[0]
+
+    assert (focus(80, 200), focus(30, 200), focus(80, 2000)) == ("duplicates", "topics", "topics")
 
 
 def test_the_papers_recipe_has_no_teacher(tiny, monkeypatch):

@@ -24,16 +24,19 @@ _HIGHEST_MMAP_THRESHOLD = 32 * 2**20
 
 
 @contextmanager
-def reusing_freed_memory(enabled: bool) -> Iterator[None]:
+def reusing_freed_memory(enabled: bool, sparingly: bool = False) -> Iterator[None]:
     """While open, and if `enabled`, keep freed memory for the next step.
 
     glibc hands each large tensor back to the system, and a step then spends a fifth of its time on page faults.
+    `sparingly`, the few tensors of a vocabulary's size still go back. That costs a tenth of a large step's time, and
+    saves the gigabyte that they would leave in gaps.
     """
     if not (enabled and platform.libc_ver()[0] == "glibc"):
         yield
         return
     libc = ctypes.CDLL(None)
-    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_MMAP_THRESHOLD, _HIGHEST_MMAP_THRESHOLD)
+    libc.mallopt(_M_MMAP_MAX, _USUAL_MMAP_MAX if sparingly else 0)
     libc.mallopt(_M_TRIM_THRESHOLD, -1)
     try:
         yield
@@ -41,7 +44,6 @@ def reusing_freed_memory(enabled: bool) -> Iterator[None]:
         # After any `mallopt`, glibc no longer raises its thresholds as it sees large blocks freed.
         # So they are left where that would have taken them.
         libc.mallopt(_M_MMAP_MAX, _USUAL_MMAP_MAX)
-        libc.mallopt(_M_MMAP_THRESHOLD, _HIGHEST_MMAP_THRESHOLD)
         libc.mallopt(_M_TRIM_THRESHOLD, 2 * _HIGHEST_MMAP_THRESHOLD)
         libc.malloc_trim(0)
 

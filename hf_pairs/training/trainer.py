@@ -128,6 +128,11 @@ class PackedTrainer(SavingTrainer):
         return "fp32" if mixed == "no" else mixed
 
     @property
+    def spares_memory(self) -> bool:
+        """Whether the run is so large that memory on a CPU matters more than the last of its speed."""
+        return False
+
+    @property
     def shows_progress(self) -> bool:
         """Whether this process draws bars."""
         return self.is_world_process_zero() and not self.args.disable_tqdm
@@ -153,7 +158,7 @@ class PackedTrainer(SavingTrainer):
         with folders.claimed(folder, self.args.should_save), self.signals.caught():
             checkpoint = self._open_run(resume_from_checkpoint or self.args.resume_from_checkpoint)
             self._plan()
-            with advice_when_out_of_memory(), reusing_freed_memory(self.args.use_cpu):
+            with advice_when_out_of_memory(), reusing_freed_memory(self.args.use_cpu, self.spares_memory):
                 if not checkpoint:
                     self.before_training()
                 output = self._take_steps(checkpoint, **options)

@@ -79,7 +79,7 @@ class Teaching:
         lessons = find_lessons(_encoder(model, tokenizer, args), keys, splits, longest)
         if args.focus:
             return cls(lessons, Focus(args.focus))
-        focus, reason = choose_focus(lessons, len(keys), bool(splits.answers))
+        focus, reason = choose_focus(lessons, len(keys))
         if model.config.embedder is not None and _asks_for_denoising(args):
             focus, reason = Focus.TOPICS, "the settings ask for texts to be restored"
         logger.info("Focusing on %s, since %s. To choose, use %s.", focus, reason, setting("focus"))
@@ -98,13 +98,11 @@ def find_lessons(encoder: Encoder, keys: np.ndarray, splits: TsdaeSplits, longes
         return _lessons(find_duplicates(encoder, source, labels=answers or None), keys)
 
 
-def choose_focus(lessons: Sequence[Lesson], texts: int, has_answers: bool) -> tuple[Focus, str]:
+def choose_focus(lessons: Sequence[Lesson], texts: int) -> tuple[Focus, str]:
     """Return the focus that suits the `lessons` from this many `texts`, and the reason.
 
     Pushing rivals apart undoes a topic, in which duplicates shade into texts that are merely alike.
     """
-    if has_answers and lessons:
-        return Focus.DUPLICATES, "the answers say what counts as one"
     if len(lessons) < max(_FEWEST_LESSONS, _LEAST_MATCHED_SHARE * texts):
         return Focus.TOPICS, f"only {len(lessons)} of {texts} texts have a duplicate"
     matched = f"{len(lessons) / texts:.0%} of the texts have a duplicate"

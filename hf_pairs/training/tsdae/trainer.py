@@ -116,6 +116,11 @@ class TsdaeTrainer(JudgingTrainer):
         similarity = self.splits.similarity
         return {"data": self.splits.digest, "similarity_data": similarity and similarity.digest}
 
+    @property
+    def spares_memory(self) -> bool:
+        """The default recipe has both a decoder and a large batch."""
+        return self.args.recipe == "default"
+
     def create_optimizer(self, *args: object) -> torch.optim.Optimizer:
         """Return `Trainer`'s optimiser, with the heads at their own learning rate."""
         is_new = self.optimizer is None

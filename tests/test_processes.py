@@ -67,6 +67,37 @@ def test_two_machines_train_one_model(tiny, files):
     )
 
 
+EXITS_AHEAD_OF_GLOO = """
+import atexit, sys, time, torch
+from torch import distributed
+
+def exchange_and_hold_the_gil():
+    sys.setswitchinterval(60)
+    distributed.all_reduce(torch.ones(10**7), async_op=True)
+    end = time.monotonic() + 0.3
+    while time.monotonic() < end:
+        pass
+
+distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+{start}
+atexit.register(exchange_and_hold_the_gil)
+"""
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "from hf_pairs import TsdaeArguments; TsdaeArguments(output_dir='out', use_cpu=True)",
+        "from hf_pairs.inference.processes import Team; Team()",
+    ],
+    ids=["training", "inference"],
+)
+def test_a_process_that_exits_straight_after_an_exchange_is_not_aborted(start):
+    program = EXITS_AHEAD_OF_GLOO.format(start=start)
+    ended = subprocess.run([sys.executable, "-c", program], env=os.environ | GLOO, capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr
+
+
 def test_processes_that_would_each_train_alone_are_refused(monkeypatch):
     monkeypatch.setattr(arguments.os, "environ", os.environ.copy() | {"WORLD_SIZE": "2"})
     monkeypatch.setattr(TsdaeArguments, "device", torch.device("cpu"))

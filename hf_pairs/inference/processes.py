@@ -13,6 +13,7 @@ from datetime import timedelta
 from typing import TypeVar
 
 from hf_pairs.errors import InputError, RunError
+from hf_pairs.inference.gloo import outlast_gloo_threads
 
 Result = TypeVar("Result")
 
@@ -30,6 +31,7 @@ class Team:
         if not distributed.is_initialized():  # a program may run several commands
             distributed.init_process_group("gloo", timeout=_PATIENCE)
             atexit.register(distributed.destroy_process_group)
+        outlast_gloo_threads()
         self._messages = distributed
         self.size = distributed.get_world_size()
         self.is_first = distributed.get_rank() == 0

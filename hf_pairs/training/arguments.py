@@ -17,6 +17,7 @@ from transformers import TrainingArguments
 
 from hf_pairs.batching.noise import NOISES
 from hf_pairs.errors import InputError, setting
+from hf_pairs.inference.gloo import outlast_gloo_threads
 from hf_pairs.metrics.decisions import ThresholdRule
 from hf_pairs.models import pair_classifier, sentence_encoder
 from hf_pairs.models.objectives import OBJECTIVES
@@ -215,6 +216,8 @@ class Arguments(Options, TrainingArguments):
             raise InputError(str(error)) from error
         self.accelerator_config.dispatch_batches = False  # it would slice packed rows apart from their labels
 
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            outlast_gloo_threads()
         launched = int(os.environ.get("WORLD_SIZE", 1))
         if launched > self.world_size:
             raise InputError(

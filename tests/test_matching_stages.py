@@ -118,6 +118,8 @@ def test_one_to_one_takes_the_surest_first_and_counts_copies():
 
 
 LONG = " ".join(TEXTS[:8])
+TOLD = "It holds a lamp for my sister, who moves house on Friday and would like to have some light by then."
+RETOLD = "My sister is moving at the end of the week, and the lamp was meant as a present for her new home."
 DICTIONARY = {"card", "cart", "arrived", "payment", "safe", "iran", "iraq", "proceedings", "login", "male", "female"}
 
 
@@ -143,7 +145,7 @@ DICTIONARY = {"card", "cart", "arrived", "payment", "safe", "iran", "iraq", "pro
         ("The drug is safe", "The drug is unsafe", "WORD"),
         ("Plan A costs too much", "Plan B costs too much", "WORD"),
         ("It can be done", "It must be done", "WORD"),
-        ("Take five mg daily", "Take 50 mg daily", "WORD"),
+        ("Take five mg daily", "Take 50 mg daily", "NUMBER"),
         ("Please ship to 12 Oak Street, Leeds", "Please ship to 12 Elm Street, York", "WORD"),
         ("I am happy with it", "I am not at all happy with what you sold it as", "NEGATION"),
         ("Turn alerts on", "Turn alerts off", "WORD"),
@@ -165,6 +167,27 @@ DICTIONARY = {"card", "cart", "arrived", "payment", "safe", "iran", "iraq", "pro
         ("Yesterday I lost the card", "I lost the card yesterday", "NONE"),
         ("Send it to Rome from Oslo", "Send it from Oslo to Rome", "NONE"),
         ("cats and dogs", "dogs and cats", "NONE"),
+        ("It is safe", "It isn`t safe", "NEGATION"),
+        ("It is safe", "It isn 't safe", "NEGATION"),
+        ("It is safe", "It is n't safe", "NEGATION"),
+        ("IT DOESN T START", "it does not start", "NONE"),
+        ("I can;t pay", "I cannot pay", "NONE"),
+        ("Can T-Mobile unlock it?", "Can T-Mobile not unlock it?", "NEGATION"),
+        ("What papers do I need to renew the lease?", "We would rather not renew the lease.", "NEGATION"),
+        ("Where and when can I sign the form?", "I refuse to sign the form today", "NEGATION"),
+        ("Ada is known for accepting every offer", "Sadly Ada never quite accepted the offer", "NEGATION"),
+        (f"When will the parcel come? {TOLD}", f"My order has not come. {RETOLD}", "NONE"),
+        (f"The parcel came. {TOLD}", f"The parcel never came. {RETOLD}", "NEGATION"),
+        ("Since Monday my printer fails to start", "Oddly the office printer will not start today", "NONE"),
+        ("Black non-stick pan with glass lid", "Large nonstick pan, for any hob", "NONE"),
+        ("Annals of Botany, No. 5, spring issue", "Ann. Bot. 5 with colour plates", "NONE"),
+        ("How do I reset my password?", "Password reset steps needed. No idea where", "NONE"),
+        ("Adults take 5 mg each morning", "The daily dose is 50 mg for grown people", "NUMBER"),
+        ("I ordered a week ago, where is it?", "My purchase from 2 weeks back is missing", "NUMBER"),
+        ("Two men paddle across a lake", "Three men sit in a canoe", "NUMBER"),
+        ("I ordered two weeks ago, where is it?", "My purchase from 2 weeks back is missing", "NONE"),
+        ("I ordered a week ago, where is it?", "My purchase from 1 week back is missing", "NONE"),
+        ("I asked for 30 pounds and got 10", "The machine gave 10 pounds instead of 30", "NONE"),
         ("Where has my parcel got to?", "The delivery is very late this week.", "NONE"),
     ],
 )

@@ -10,6 +10,7 @@ from hf_pairs.matching.screening import Screen
 from hf_pairs.matching.words import Words
 
 WORDS = [*" ".join(TEXTS[:40]).split(), "not", "never", "5", "50", "10 000", "10000", "www.a.org", *UNSPACED]
+WORDS += ["fails to", "two", "a", "a week", "2 weeks", "5 mg", "50 mg"]
 
 
 def edited(words, generator):
@@ -28,7 +29,7 @@ def edited(words, generator):
     )
 
 
-def test_no_contrast_is_missed_and_most_unlike_pairs_are_ruled_out():
+def test_no_contrast_is_missed():
     generator, texts = random.Random(0), []
     for _ in range(6000):
         first = second = generator.choices(WORDS, k=generator.choice([1, 3, 6, 10, 15, 50]))
@@ -40,10 +41,11 @@ def test_no_contrast_is_missed_and_most_unlike_pairs_are_ruled_out():
     found = [find_contrast(words.of_text(n), words.of_text(n + 1), lambda word: len(word) < 5) for n in left]
     assert len(set(found)) >= len(Contrast) - 1
 
-    screen = Screen(words)
-    assert screen.may_contrast(IndexPairs(left, left + 1))[np.array(found) != Contrast.NONE].all()
-    short = left[np.isin(words.sequences.lengths[left], range(10, 20))]
-    assert screen.may_contrast(IndexPairs(short[:-1], short[1:])).mean() < 0.3
+    assert Screen(words).may_contrast(IndexPairs(left, left + 1))[np.array(found) != Contrast.NONE].all()
+
+
+def test_most_unlike_pairs_are_ruled_out():
+    assert Screen(Words.of([TEXTS])).may_contrast(IndexPairs(*np.triu_indices(len(TEXTS), 1))).mean() < 0.5
 
 
 @pytest.mark.parametrize("texts", [["...", "!!"], ["...", "a word"]])

@@ -12,8 +12,9 @@ from itertools import pairwise, product
 
 from rapidfuzz.distance import Hamming, LCSseq, Levenshtein, Postfix, Prefix
 
+from hf_pairs.matching.claims import amounts_differ, one_denies
 from hf_pairs.matching.slips import IsKnown, is_respelling
-from hf_pairs.matching.words import Kind, kind_of
+from hf_pairs.matching.words import Kind, kind_of, without_fillers
 
 FEW_WORDS = 3  # that the two texts have of their own between them, in a pair that is otherwise alike
 LONG_PASSAGE = 40  # words in common that make a pair alike whatever else the texts say
@@ -55,7 +56,7 @@ _REASONS = {
 
 
 def find_contrast(first: Sequence[str], second: Sequence[str], is_known: IsKnown, is_sentence: bool = True) -> Contrast:
-    """What sets two texts apart, if they are otherwise alike.
+    """What sets two texts apart, if they are otherwise alike or their claims clash.
 
     Args:
         first: One text's words.
@@ -66,8 +67,10 @@ def find_contrast(first: Sequence[str], second: Sequence[str], is_known: IsKnown
     edit = _Edit(first, second, is_known)
     if edit.adds_a_statement(is_sentence):
         return Contrast.ADDITION
-    if edit.negates():
+    if edit.negates() or one_denies(first, second):
         return Contrast.NEGATION
+    if amounts_differ(first, second):
+        return Contrast.NUMBER
     for kind, contrast in ((Kind.NUMBER, Contrast.NUMBER), (Kind.LINK, Contrast.LINK)):
         if edit.changes(kind):
             return contrast
@@ -144,13 +147,13 @@ def _says_more(first: Sequence[str], second: Sequence[str]) -> bool:
 
 def _only_inserts(first: Sequence[str], second: Sequence[str]) -> bool:
     """Whether the longer text is the shorter one with something put in at one place."""
-    first, second = _without_fillers(first), _without_fillers(second)
+    first, second = without_fillers(first), without_fillers(second)
     return Prefix.similarity(first, second) + Postfix.similarity(first, second) >= min(len(first), len(second))
 
 
 def _replaces(first: Sequence[str], second: Sequence[str], ours: list[str], theirs: list[str]) -> bool:
     """Whether one of `ours` stands where the other text has one of `theirs`, and little else is different."""
-    first, second = _without_fillers(first), _without_fillers(second)
+    first, second = without_fillers(first), without_fillers(second)
     if Levenshtein.distance(first, second) > min(len(ours), len(theirs)) + 1:
         return False
     for edit in Levenshtein.opcodes(first, second):
@@ -158,10 +161,6 @@ def _replaces(first: Sequence[str], second: Sequence[str], ours: list[str], thei
         if edit.tag == "replace" and not (set(replaced).isdisjoint(ours) and set(replacing).isdisjoint(theirs)):
             return True
     return False
-
-
-def _without_fillers(words: Sequence[str]) -> list[str]:
-    return [word for word in words if kind_of(word) is not Kind.FILLER]
 
 
 def _own_words(words: Sequence[str], others: Sequence[str], is_long: bool) -> dict[Kind, list[str]]:
@@ -203,7 +202,7 @@ def _negation_moved(first: Sequence[str], second: Sequence[str]) -> bool:
     """As in `paid, not sent` and `not paid, sent`."""
 
     def negated(words: Sequence[str]) -> set[str]:
-        return {after for word, after in pairwise(_without_fillers(words)) if kind_of(word) is Kind.NEGATION}
+        return {after for word, after in pairwise(without_fillers(words)) if kind_of(word) is Kind.NEGATION}
 
     ours, theirs = negated(first), negated(second)
     return bool((ours - theirs).intersection(second)) and bool((theirs - ours).intersection(first))

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from hf_pairs.matching.arrays import Ragged, scramble
+from hf_pairs.matching.claims import NUMBER_WORDS, SHORT_TEXT, may_deny
 from hf_pairs.matching.edits import FEW_WORDS, LONG_PASSAGE, SEVERAL, WORDS_FOR_EACH_SLOT
 from hf_pairs.matching.pairs import IndexPairs
 from hf_pairs.matching.words import Kind, Words
@@ -26,6 +27,10 @@ class Screen:
         self._letter_sums = np.add.reduceat(scramble(scramble(codes)), starts)
         distinct, initials = np.unique(codes[starts], return_inverse=True)
         self._is_negation = (words.kinds == Kind.NEGATION).astype(np.float32)
+        self._is_denial = np.array(list(map(may_deny, vocabulary)), np.float32)
+        self._is_amount = (words.kinds == Kind.NUMBER).astype(np.float32) + [
+            word in NUMBER_WORDS for word in vocabulary
+        ]
         is_content = (words.kinds == Kind.CONTENT).astype(np.float32)
         shape = (len(vocabulary), len(distinct))
         self._content_initials = sparse.csr_array((is_content, initials, np.arange(len(vocabulary) + 1)), shape)
@@ -35,19 +40,26 @@ class Screen:
         first, second = self._sequences.take(pairs.left), self._sequences.take(pairs.right)
         are_long = np.minimum(first.lengths, second.lengths) >= LONG_PASSAGE
         may_be_split = self._may_join_words(first, second) | self._may_join_words(second, first)
-        return are_long | may_be_split | self._may_say_little_else(first, second) | _go_word_for_word(first, second)
+        left, right = (texts.counts(len(self._letter_sums)) for texts in (first, second))
+        are_alike = self._may_say_little_else(left, right) | _go_word_for_word(first, second)
+        return are_long | may_be_split | are_alike | self._may_clash(left, right)
 
-    def _may_say_little_else(self, first: Ragged, second: Ragged) -> np.ndarray:
+    def _may_clash(self, left: sparse.csr_array, right: sparse.csr_array) -> np.ndarray:
+        """By these counts of each word, whether only one text has a negation, or short ones have other amounts."""
+        are_short = np.maximum(left.sum(axis=1), right.sum(axis=1)) <= SHORT_TEXT
+        one_denies = (left @ self._is_denial > 0) != (right @ self._is_denial > 0)
+        return one_denies | (are_short & (abs(left - right) @ self._is_amount > 0))
+
+    def _may_say_little_else(self, left: sparse.csr_array, right: sparse.csr_array) -> np.ndarray:
         """Whether they have few words of their own, or one only adds to the other, or negates it.
 
         Any two words with the same initial may be respellings, and then aren't their texts' own.
         """
-        left, right = (texts.counts(len(self._letter_sums)) for texts in (first, second))
         ours = (left - left.multiply(right.sign())) @ self._content_initials
         theirs = (right - right.multiply(left.sign())) @ self._content_initials
         own = np.stack([ours.sum(axis=1), theirs.sum(axis=1)]) - ours.minimum(theirs).sum(axis=1)
 
-        shorter, longer = np.sort([first.lengths, second.lengths], axis=0)
+        shorter, longer = np.sort([left.sum(axis=1), right.sum(axis=1)], axis=0)
         may_add = (left.minimum(right).sum(axis=1) == shorter) | (longer >= SEVERAL * shorter)
         may_negate = abs(left - right) @ self._is_negation > 0
         return (own.sum(axis=0) <= FEW_WORDS) | ((own.min(axis=0) == 0) & (may_add | may_negate))

@@ -54,7 +54,7 @@ def is_respelling(word: str, other: str, is_known: IsKnown) -> bool:
     if short[0] != long[0] or len(long) < 4:
         return False
     is_initial = len(short) == 1
-    if is_initial or not _stems(short).isdisjoint(_stems(long)):
+    if is_initial or not stems(short).isdisjoint(stems(long)):
         return True
     if long.startswith(short) and not is_known(short):
         return True
@@ -64,7 +64,8 @@ def is_respelling(word: str, other: str, is_known: IsKnown) -> bool:
     return known == 1 or (known == 0 and len(long) >= _SHORTEST_RARE_WORD)
 
 
-def _stems(word: str) -> set[str]:
+def stems(word: str) -> set[str]:
+    """The word, and what it may be an inflection of."""
     return {word.removesuffix(ending) for ending in _ENDINGS if len(word) - len(ending) >= 3} | {word}
 
 

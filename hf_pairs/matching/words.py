@@ -42,7 +42,8 @@ _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 _ZERO_CENTS = re.compile(r"(?<![\d.])(\d+)\.00?(?![\d.]*\d)")
 _LINK_START = re.compile(r"^(https?://)?(www\.)?")
 _AUXILIARY = "do|does|did|is|are|was|were|has|have|had|could|should|would|must|need|ca|wo|ai"
-_NOT = re.compile(rf"\b(?:({_AUXILIARY})n'?t|(can)not)\b")
+_NOT = re.compile(rf"\b(?:({_AUXILIARY})n'?t|(can)not|n't)\b")
+_BROKEN_NOT = re.compile(r"[nN][ '’‘ʼ`´;]{1,3}[tT](?![\w-])")  # as in `didn;t`, `didn 't` and `didn t`
 _VERB_BEFORE_NOT = {"ca": "can", "wo": "will", "ai": "is"}
 _SUBJECT_FORMS = {"me": "i", "him": "he", "her": "she", "them": "they"}
 _CLITIC = re.compile(r"(?<=\w)'(s|m|re|ve|ll|d)\b")
@@ -89,7 +90,7 @@ class Words:
     @classmethod
     def of(cls, columns: Sequence[Sequence[str]]) -> Self:
         """Split the texts that these columns make. All but the first step is done once for each distinct piece."""
-        cells, piece_list = number_pieces(columns)
+        cells, piece_list = number_pieces([[_BROKEN_NOT.sub("n't", cell) for cell in column] for column in columns])
         pieces = Ragged(cells.values, cells.bounds[:: len(columns)])
         folded = list(map(_fold, piece_list))
         letters = [piece if piece.isalnum() else _PUNCTUATION.sub("", piece) for piece in folded]
@@ -134,7 +135,7 @@ def _split_words(piece: str) -> list[str]:
 
 
 def _spell_out_not(match: re.Match[str]) -> str:
-    verb = match[1] or match[2]
+    verb = match[1] or match[2] or ""
     return f"{_VERB_BEFORE_NOT.get(verb, verb)} not"
 
 
@@ -155,3 +156,8 @@ def kind_of(word: str) -> Kind:
     if word in _NEGATIONS:
         return Kind.NEGATION
     return Kind.FILLER if word in _FILLERS else Kind.CONTENT
+
+
+def without_fillers(words: Sequence[str]) -> list[str]:
+    """The words that say something."""
+    return [word for word in words if kind_of(word) is not Kind.FILLER]

@@ -187,6 +187,7 @@ DICTIONARY = {"card", "cart", "arrived", "payment", "safe", "iran", "iraq", "pro
         ("Two men paddle across a lake", "Three men sit in a canoe", "NUMBER"),
         ("I ordered two weeks ago, where is it?", "My purchase from 2 weeks back is missing", "NONE"),
         ("I ordered a week ago, where is it?", "My purchase from 1 week back is missing", "NONE"),
+        ("Clip art, 600 000 images on one disc", "Boxed set of 600000 images", "NONE"),
         ("I asked for 30 pounds and got 10", "The machine gave 10 pounds instead of 30", "NONE"),
         ("Where has my parcel got to?", "The delivery is very late this week.", "NONE"),
     ],

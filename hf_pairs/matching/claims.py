@@ -69,11 +69,14 @@ def _around_negations(words: Sequence[str], others: Sequence[str]) -> Iterator[t
 
 
 def _amounts(words: Sequence[str], others: Sequence[str]) -> dict[str, set[str]]:
-    """The numbers that stand before each word. An article counts as 1 where `others` have the plural."""
+    """The numbers that stand before each word.
+
+    An article counts as 1 where `others` have the plural. The end of `10 000` or of a code is no amount.
+    """
     amounts = defaultdict(set)
-    for amount, unit in pairwise(words):
+    for before, amount, unit in zip([".", *words], words, words[1:], strict=False):
         if amount in ("a", "an") and f"{unit}s" in others:
             amounts[unit].add("1")
-        elif kind_of(amount) is Kind.NUMBER and kind_of(unit) is Kind.CONTENT:
+        elif kind_of(amount) is Kind.NUMBER and kind_of(unit) is Kind.CONTENT and kind_of(before) is not Kind.NUMBER:
             amounts[unit.removesuffix("s")].add(amount)
     return amounts

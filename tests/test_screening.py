@@ -10,7 +10,7 @@ from hf_pairs.matching.screening import Screen
 from hf_pairs.matching.words import Words
 
 WORDS = [*" ".join(TEXTS[:40]).split(), "not", "never", "5", "50", "10 000", "10000", "www.a.org", *UNSPACED]
-WORDS += ["fails to", "two", "a", "a week", "2 weeks", "5 mg", "50 mg"]
+WORDS += ["fails to", "two", "a", "a week", "2 weeks", "5 mg", "50 mg", "lock", "unlocked", "uploads", "downloading"]
 
 
 def edited(words, generator):

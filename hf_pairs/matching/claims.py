@@ -1,4 +1,4 @@
-"""What sets two texts apart even though they are worded differently: one denies the other, or counts otherwise.
+"""What sets two texts apart even though they are worded differently: a negation, an opposite or another amount.
 
 A long text says several things, and its copy may leave out one of them or round a figure. So these rules are for short
 texts, in which the one claim is all there is. In a long text, a negation counts only if the other text has the words on
@@ -7,6 +7,7 @@ both sides of it, next to each other. `screening` rules out the other pairs in b
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 from hf_pairs.matching.slips import stems
@@ -19,6 +20,19 @@ NUMBER_WORDS = {
     for number, word in enumerate("zero one two three four five six seven eight nine ten eleven twelve".split())
 }
 _WORDS_DENIED = 2  # after a negation
+_EDGE = "|"
+# A prefix, and those that give the same root the opposite sense.
+_OPPOSITE_PREFIXES = {
+    "un": ("",),
+    "dis": ("", "en"),
+    "de": ("", "en", "in"),
+    "in": ("", "ex", "out"),
+    "im": ("", "ex"),
+    "up": ("down",),
+    "on": ("off",),
+    "over": ("under",),
+}
+_SHORTEST_ROOT = 3  # letters
 
 
 def may_deny(word: str) -> bool:
@@ -38,9 +52,28 @@ def amounts_differ(first: Sequence[str], second: Sequence[str]) -> bool:
     first, second = ([NUMBER_WORDS.get(word, word) for word in words] for words in (first, second))
     ours, theirs = _amounts(first, second), _amounts(second, first)
     return any(
-        ours[unit].isdisjoint([*theirs[unit], *second]) and theirs[unit].isdisjoint(first)
-        for unit in ours.keys() & theirs.keys()
+        ours[place].isdisjoint([*theirs[place], *second]) and theirs[place].isdisjoint(first)
+        for place in ours.keys() & theirs.keys()
     )
+
+
+@lru_cache(maxsize=2**16)
+def opposite_stems(word: str) -> frozenset[str]:
+    """The stems of what would be the opposite of a word with a prefix, as `lock` is of `unlocks`. Most are no words."""
+    return frozenset(
+        stem
+        for prefix, others in _OPPOSITE_PREFIXES.items()
+        if word.startswith(prefix) and len(word) >= len(prefix) + _SHORTEST_ROOT
+        for other in others
+        for stem in stems(other + word.removeprefix(prefix))
+    )
+
+
+def have_opposites(first: Sequence[str], second: Sequence[str]) -> bool:
+    """Whether a word of one short text has its opposite in the other. A negation could undo that: `not paid`."""
+    if not _are_short(first, second) or any(map(may_deny, first)) != any(map(may_deny, second)):
+        return False
+    return _has_opposite(first, second) or _has_opposite(second, first)
 
 
 def _are_short(first: Sequence[str], second: Sequence[str]) -> bool:
@@ -53,7 +86,7 @@ def _denies(words: Sequence[str], others: Sequence[str]) -> bool:
     for before, after in _around_negations(words, others):
         denied = [word for word in without_fillers(after) if word != "to"][:_WORDS_DENIED]
         if _are_short(words, others):
-            if any(stems(word) & stems(other) for word in denied for other in others):
+            if any(_has_stem(others, stems(word)) for word in denied):
                 return True
         elif (*without_fillers(before)[-1:], *denied[:1]) in set(pairwise(without_fillers(others))):
             return True
@@ -69,14 +102,34 @@ def _around_negations(words: Sequence[str], others: Sequence[str]) -> Iterator[t
 
 
 def _amounts(words: Sequence[str], others: Sequence[str]) -> dict[str, set[str]]:
-    """The numbers that stand before each word.
+    """The numbers in each place, which is named by the word after it or before it: `_ mg`, `order _`.
 
-    An article counts as 1 where `others` have the plural. The end of `10 000` or of a code is no amount.
+    An article counts as 1 where `others` have the plural. The end of `10 000` or of a code is no amount. The word
+    before a number says what it is only in prose: in a listing, any word may come before the price.
     """
+    is_prose = all(len(without_fillers(text)) < len(text) for text in (words, others))
     amounts = defaultdict(set)
-    for before, amount, unit in zip([".", *words], words, words[1:], strict=False):
-        if amount in ("a", "an") and f"{unit}s" in others:
-            amounts[unit].add("1")
-        elif kind_of(amount) is Kind.NUMBER and kind_of(unit) is Kind.CONTENT and kind_of(before) is not Kind.NUMBER:
-            amounts[unit.removesuffix("s")].add(amount)
+    for before, word, after in zip([_EDGE, *words], words, [*words[1:], _EDGE], strict=False):
+        if word in ("a", "an") and f"{after}s" in others:
+            amounts[f"_ {after}"].add("1")
+        elif kind_of(word) is Kind.NUMBER and Kind.NUMBER not in (kind_of(before), kind_of(after)):
+            if after != _EDGE:
+                amounts[f"_ {after.removesuffix('s')}"].add(word)
+            if is_prose and before != _EDGE and kind_of(before) is Kind.CONTENT:
+                amounts[f"{before} _"].add(word)
     return amounts
+
+
+def _has_opposite(words: Sequence[str], others: Sequence[str]) -> bool:
+    """`lock or unlock` opposes neither, and `un-lock` is `unlock`."""
+    for word in filter(opposite_stems, words):
+        opposite = opposite_stems(word)
+        if _has_stem(others, opposite) and not _has_stem(words, opposite):
+            joined = [start + end for start, end in pairwise(others)]
+            if not _has_stem([*others, *joined], stems(word)):
+                return True
+    return False
+
+
+def _has_stem(words: Sequence[str], wanted: frozenset[str]) -> bool:
+    return not all(map(wanted.isdisjoint, map(stems, words)))

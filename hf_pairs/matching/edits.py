@@ -12,7 +12,7 @@ from itertools import pairwise, product
 
 from rapidfuzz.distance import Hamming, LCSseq, Levenshtein, Postfix, Prefix
 
-from hf_pairs.matching.claims import amounts_differ, one_denies
+from hf_pairs.matching.claims import amounts_differ, have_opposites, one_denies
 from hf_pairs.matching.slips import IsKnown, is_respelling
 from hf_pairs.matching.words import Kind, kind_of, without_fillers
 
@@ -76,7 +76,7 @@ def find_contrast(first: Sequence[str], second: Sequence[str], is_known: IsKnown
             return contrast
     if edit.is_slight and _roles_swapped(first, second):
         return Contrast.ROLES
-    if edit.replaces_a_word() or _fills_one_form(first, second, is_known):
+    if edit.replaces_a_word() or _fills_one_form(first, second, is_known) or have_opposites(first, second):
         return Contrast.WORD
     return Contrast.NONE
 

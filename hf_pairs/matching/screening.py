@@ -4,9 +4,10 @@ import numpy as np
 from scipy import sparse
 
 from hf_pairs.matching.arrays import Ragged, scramble
-from hf_pairs.matching.claims import NUMBER_WORDS, SHORT_TEXT, may_deny
+from hf_pairs.matching.claims import NUMBER_WORDS, SHORT_TEXT, may_deny, opposite_stems
 from hf_pairs.matching.edits import FEW_WORDS, LONG_PASSAGE, SEVERAL, WORDS_FOR_EACH_SLOT
 from hf_pairs.matching.pairs import IndexPairs
+from hf_pairs.matching.slips import stems
 from hf_pairs.matching.words import Kind, Words
 
 
@@ -31,6 +32,7 @@ class Screen:
         self._is_amount = (words.kinds == Kind.NUMBER).astype(np.float32) + [
             word in NUMBER_WORDS for word in vocabulary
         ]
+        self._opposites = _opposite_words(vocabulary)
         is_content = (words.kinds == Kind.CONTENT).astype(np.float32)
         shape = (len(vocabulary), len(distinct))
         self._content_initials = sparse.csr_array((is_content, initials, np.arange(len(vocabulary) + 1)), shape)
@@ -45,10 +47,12 @@ class Screen:
         return are_long | may_be_split | are_alike | self._may_clash(left, right)
 
     def _may_clash(self, left: sparse.csr_array, right: sparse.csr_array) -> np.ndarray:
-        """By these counts of each word, whether only one text has a negation, or short ones have other amounts."""
+        """By these counts of each word, whether only one text has a negation, or short ones may be at odds."""
         are_short = np.maximum(left.sum(axis=1), right.sum(axis=1)) <= SHORT_TEXT
         one_denies = (left @ self._is_denial > 0) != (right @ self._is_denial > 0)
-        return one_denies | (are_short & (abs(left - right) @ self._is_amount > 0))
+        have_other_amounts = abs(left - right) @ self._is_amount > 0
+        have_opposites = (left @ self._opposites).multiply(right).sum(axis=1) > 0
+        return one_denies | (are_short & (have_other_amounts | have_opposites))
 
     def _may_say_little_else(self, left: sparse.csr_array, right: sparse.csr_array) -> np.ndarray:
         """Whether they have few words of their own, or one only adds to the other, or negates it.
@@ -70,6 +74,14 @@ class Screen:
         parts, owners = self._letter_sums[splitting.values], splitting.owners
         joined = parts[:-1] + parts[1:] + scramble(owners[1:])
         return np.bincount(owners[1:][np.isin(joined, whole)], minlength=len(splitting)) > 0
+
+
+def _opposite_words(vocabulary: list[str]) -> sparse.csr_array:
+    """[words, words]: more than 0 where one may be the other's opposite."""
+    lists, distinct = Ragged.numbered(list(of(word)) for of in (opposite_stems, stems) for word in vocabulary)
+    counts = lists.counts(len(distinct))
+    one_way = counts[: len(vocabulary)] @ counts[len(vocabulary) :].T
+    return one_way + one_way.T
 
 
 def _go_word_for_word(first: Ragged, second: Ragged) -> np.ndarray:

@@ -5,7 +5,7 @@ out nor, perhaps, is among its nearest. So such pairs are found and judged by th
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from rapidfuzz.distance import OSA
@@ -64,9 +64,10 @@ def is_respelling(word: str, other: str, is_known: IsKnown) -> bool:
     return known == 1 or (known == 0 and len(long) >= _SHORTEST_RARE_WORD)
 
 
-def stems(word: str) -> set[str]:
+@lru_cache(maxsize=2**16)
+def stems(word: str) -> frozenset[str]:
     """The word, and what it may be an inflection of."""
-    return {word.removesuffix(ending) for ending in _ENDINGS if len(word) - len(ending) >= 3} | {word}
+    return frozenset([word, *(word.removesuffix(ending) for ending in _ENDINGS if len(word) - len(ending) >= 3)])
 
 
 def _only_slips(first: Sequence[str], second: Sequence[str], is_known: IsKnown) -> bool:

@@ -32,6 +32,7 @@ _OPPOSITE_PREFIXES = {
     "on": ("off",),
     "over": ("under",),
 }
+_PREFIXES = tuple(_OPPOSITE_PREFIXES)
 _SHORTEST_ROOT = 3  # letters
 
 
@@ -50,11 +51,18 @@ def amounts_differ(first: Sequence[str], second: Sequence[str]) -> bool:
     if not _are_short(first, second):
         return False
     first, second = ([NUMBER_WORDS.get(word, word) for word in words] for words in (first, second))
+    if all(kind_of(word) is not Kind.NUMBER for word in set(first).symmetric_difference(second)):
+        return False
     ours, theirs = _amounts(first, second), _amounts(second, first)
     return any(
         ours[place].isdisjoint([*theirs[place], *second]) and theirs[place].isdisjoint(first)
         for place in ours.keys() & theirs.keys()
     )
+
+
+def has_prefix(word: str) -> bool:
+    """Whether the word starts with a prefix that has an opposite."""
+    return word.startswith(_PREFIXES)
 
 
 @lru_cache(maxsize=2**16)
@@ -122,7 +130,7 @@ def _amounts(words: Sequence[str], others: Sequence[str]) -> dict[str, set[str]]
 
 def _has_opposite(words: Sequence[str], others: Sequence[str]) -> bool:
     """`lock or unlock` opposes neither, and `un-lock` is `unlock`."""
-    for word in filter(opposite_stems, words):
+    for word in filter(has_prefix, words):
         opposite = opposite_stems(word)
         if _has_stem(others, opposite) and not _has_stem(words, opposite):
             joined = [start + end for start, end in pairwise(others)]

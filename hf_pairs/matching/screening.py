@@ -4,10 +4,10 @@ import numpy as np
 from scipy import sparse
 
 from hf_pairs.matching.arrays import Ragged, scramble
-from hf_pairs.matching.claims import NUMBER_WORDS, SHORT_TEXT, may_deny, opposite_stems
+from hf_pairs.matching.claims import NUMBER_WORDS, SHORT_TEXT, has_prefix, may_deny, opposite_stems
 from hf_pairs.matching.edits import FEW_WORDS, LONG_PASSAGE, SEVERAL, WORDS_FOR_EACH_SLOT
 from hf_pairs.matching.pairs import IndexPairs
-from hf_pairs.matching.slips import stems
+from hf_pairs.matching.slips import inflections
 from hf_pairs.matching.words import Kind, Words
 
 
@@ -78,9 +78,16 @@ class Screen:
 
 def _opposite_words(vocabulary: list[str]) -> sparse.csr_array:
     """[words, words]: more than 0 where one may be the other's opposite."""
-    lists, distinct = Ragged.numbered(list(of(word)) for of in (opposite_stems, stems) for word in vocabulary)
-    counts = lists.counts(len(distinct))
-    one_way = counts[: len(vocabulary)] @ counts[len(vocabulary) :].T
+    numbers = {word: number for number, word in enumerate(vocabulary)}
+    found = [
+        (numbers[word], numbers[form])
+        for word in filter(has_prefix, vocabulary)
+        for stem in opposite_stems(word)
+        for form in inflections(stem)
+        if form in numbers
+    ]
+    places = np.array(found, np.int64).reshape(-1, 2).T
+    one_way = sparse.csr_array((np.ones(len(found), np.float32), places), (len(numbers), len(numbers)))
     return one_way + one_way.T
 
 

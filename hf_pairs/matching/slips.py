@@ -70,6 +70,11 @@ def stems(word: str) -> frozenset[str]:
     return frozenset([word, *(word.removesuffix(ending) for ending in _ENDINGS if len(word) - len(ending) >= 3)])
 
 
+def inflections(stem: str) -> list[str]:
+    """Every word that could have this among its `stems`."""
+    return [stem, *(stem + ending for ending in _ENDINGS)]
+
+
 def _only_slips(first: Sequence[str], second: Sequence[str], is_known: IsKnown) -> bool:
     if len(first) != len(second) or len(first) < _FEWEST_WORDS:
         return False

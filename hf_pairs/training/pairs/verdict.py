@@ -58,7 +58,7 @@ def _log_scores(kind: TaskKind, results: Results) -> None:
     for prefix, split in (("eval", "validation"), ("test", "test")):
         name = f"{prefix}_{measure}"
         score, untrained = results.get(name), results.get(f"baseline_{name}")
-        if score is not None and untrained is not None:
+        if isinstance(score, float) and isinstance(untrained, float) and math.isfinite(score + untrained):
             message = "%s on %d %s pairs: %.3f, against %.3f for %s."
             title = measure.replace("_", " ").capitalize()
             logger.info(message, title, results[f"{prefix}_samples"], split, score, untrained, baseline)

@@ -34,14 +34,14 @@ _PEER_BATCH_SIZES = {"cpu": (16, 32, 128), "cuda": (128, 512, 2048)}
 
 
 def run_our_trainer(job: Job, scratch: Path, *flags: object) -> None:
-    """Train through the real command, with these flags added. TSDAE has the paper's loss, as the peer does."""
+    """Train through the real command, with these flags added. The loss and the architecture are the peer's."""
     from hf_pairs.cli import main
 
     if job.task == "tsdae":
         command: list[object] = ["tsdae", "--recipe", "paper"]
         rows = [{"text": text} for text in job.captions()]
     else:
-        command = ["pair-cls"]
+        command = ["pair-cls", "--architecture", "cross"]
         rows = job.labelled_pairs()
     held_out = {column: value for column, value in _HELD_OUT.items() if column in rows[0]}
     command += ["--model_name_or_path", job.model, "--output_dir", scratch / "out"]

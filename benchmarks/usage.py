@@ -67,7 +67,8 @@ def growth(data: Path, scratch: Path) -> dict[str, Any]:
         found[f"tsdae {count}"] = hf_pairs(
             "tsdae", "--model_name_or_path", TINY, *flags, HF_DATASETS_CACHE=str(scratch)
         )
-    hf_pairs("pair-cls", "--model_name_or_path", TINY, "--max_steps", 1, "--output_dir", scratch / "classifier")
+    flags = ["--architecture", "cross", "--max_steps", 1, "--output_dir", scratch / "classifier"]
+    hf_pairs("pair-cls", "--model_name_or_path", TINY, *flags)
     for count in (10**5, 10**6):
         with (scratch / "pairs.jsonl").open("w") as file:
             file.writelines(json.dumps({"text_a": line[:20], "text_b": line[-20:]}) + "\n" for line in lines(count))

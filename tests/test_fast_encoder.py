@@ -147,7 +147,9 @@ def test_words_are_tokenised_alone_only_where_that_is_exact(tokenizer, by_word, 
     counter = TokenCounter(tokenizer, size)
     expected = [np.bincount(tokenizer.encode(text, add_special_tokens=False).ids, minlength=size) for text in texts]
     assert counter.by_word == by_word
-    assert np.array_equal(counter(texts).toarray(), expected)
+    parts = counter([texts, texts[::-1], ["my new card"], texts])  # the words of one part serve the next
+    first, second, _, last = (counts.toarray() for counts in parts)
+    assert np.array_equal([first, second[::-1], last], [expected] * 3)
 
 
 def test_it_imports_neither_torch_nor_transformers(tiny):

@@ -1,8 +1,8 @@
 """How often each token occurs in each text."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import chain, count
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, count, islice
 
 import numpy as np
 from scipy import sparse
@@ -35,11 +35,11 @@ class TokenCounter:
         self.size = size
         self.by_word = _reads_words_alone(tokenizer)
 
-    def __call__(self, texts: Sequence[str]) -> sparse.csr_array:
-        """[texts, tokens] for one or more texts. Each text's tokens are in the order of their ids."""
-        counts = self._through_words(texts) if self.by_word else self._directly(texts)
-        counts.sum_duplicates()
-        return counts
+    def __call__(self, parts: Iterable[Sequence[str]]) -> Iterator[sparse.csr_array]:
+        """[texts, tokens] for each part of one or more texts. Each text's tokens are in the order of their ids."""
+        for counts in self._through_words(parts) if self.by_word else map(self._directly, parts):
+            counts.sum_duplicates()
+            yield counts
 
     def _directly(self, texts: Sequence[str]) -> sparse.csr_array:
         encodings = self.tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)
@@ -47,13 +47,17 @@ class TokenCounter:
         width = max(self.size, ids.max(initial=0) + 1)
         return _occurrences(ids, list(map(len, encodings)), width)[:, : self.size]
 
-    def _through_words(self, texts: Sequence[str]) -> sparse.csr_array:
+    def _through_words(self, parts: Iterable[Sequence[str]]) -> Iterator[sparse.csr_array]:
         """Each distinct word is tokenised once, which is several times faster."""
-        words = " ".join(texts).split(" ")
         numbers: dict[str, int] = defaultdict(count().__next__)
-        ids = np.fromiter(map(numbers.__getitem__, words), np.int32, len(words))
-        lengths = [text.count(" ") + 1 for text in texts]
-        return _occurrences(ids, lengths, len(numbers)) @ self._directly(list(numbers))
+        tokens_of_words = sparse.csr_array((0, self.size), dtype=np.float32)
+        for texts in parts:
+            words = " ".join(texts).split(" ")
+            ids = np.fromiter(map(numbers.__getitem__, words), np.int32, len(words))
+            if new_words := list(islice(numbers, tokens_of_words.shape[0], None)):
+                tokens_of_words = sparse.vstack([tokens_of_words, self._directly(new_words)], "csr")
+            lengths = [text.count(" ") + 1 for text in texts]
+            yield _occurrences(ids, lengths, len(numbers)) @ tokens_of_words
 
 
 def _occurrences(ids: np.ndarray, lengths: list[int], width: int) -> sparse.csr_array:

@@ -11,11 +11,12 @@ from functools import lru_cache
 from itertools import pairwise
 
 from hf_pairs.matching.slips import stems
-from hf_pairs.matching.words import Kind, kind_of, without_fillers
+from hf_pairs.matching.words import NEGATIONS, Kind, kind_of, without_fillers
 
 SHORT_TEXT = 20  # words
 _DENYING_VERBS = frozenset("refuse refuses refused refusing fail fails failed failing yet".split())  # before `to`
-NUMBER_WORDS = {
+DENIALS = NEGATIONS | _DENYING_VERBS
+_NUMBER_WORDS = {
     word: str(number)
     for number, word in enumerate("zero one two three four five six seven eight nine ten eleven twelve".split())
 }
@@ -36,23 +37,24 @@ _PREFIXES = tuple(_OPPOSITE_PREFIXES)
 _SHORTEST_ROOT = 3  # letters
 
 
-def may_deny(word: str) -> bool:
-    """Whether this is a negation, or can stand for one."""
-    return kind_of(word) is Kind.NEGATION or word in _DENYING_VERBS
-
-
 def one_denies(first: Sequence[str], second: Sequence[str]) -> bool:
     """Whether only one of the texts has a negation, and that of something which the other says."""
     return _denies(first, second) or _denies(second, first)
+
+
+@lru_cache(maxsize=2**16)
+def is_amount(word: str) -> bool:
+    """Whether this is a number, in digits or in letters."""
+    return kind_of(word) is Kind.NUMBER or word in _NUMBER_WORDS
 
 
 def amounts_differ(first: Sequence[str], second: Sequence[str]) -> bool:
     """Whether two short texts have different amounts of one thing, as in `a week ago` and `2 weeks back`."""
     if not _are_short(first, second):
         return False
-    first, second = ([NUMBER_WORDS.get(word, word) for word in words] for words in (first, second))
-    if all(kind_of(word) is not Kind.NUMBER for word in set(first).symmetric_difference(second)):
+    if not any(map(is_amount, set(first).symmetric_difference(second))):
         return False
+    first, second = ([_NUMBER_WORDS.get(word, word) for word in words] for words in (first, second))
     ours, theirs = _amounts(first, second), _amounts(second, first)
     return any(
         ours[place].isdisjoint([*theirs[place], *second]) and theirs[place].isdisjoint(first)
@@ -60,14 +62,11 @@ def amounts_differ(first: Sequence[str], second: Sequence[str]) -> bool:
     )
 
 
-def has_prefix(word: str) -> bool:
-    """Whether the word starts with a prefix that has an opposite."""
-    return word.startswith(_PREFIXES)
-
-
 @lru_cache(maxsize=2**16)
 def opposite_stems(word: str) -> frozenset[str]:
     """The stems of what would be the opposite of a word with a prefix, as `lock` is of `unlocks`. Most are no words."""
+    if not word.startswith(_PREFIXES):
+        return frozenset()
     return frozenset(
         stem
         for prefix, others in _OPPOSITE_PREFIXES.items()
@@ -79,7 +78,7 @@ def opposite_stems(word: str) -> frozenset[str]:
 
 def have_opposites(first: Sequence[str], second: Sequence[str]) -> bool:
     """Whether a word of one short text has its opposite in the other. A negation could undo that: `not paid`."""
-    if not _are_short(first, second) or any(map(may_deny, first)) != any(map(may_deny, second)):
+    if not _are_short(first, second) or DENIALS.isdisjoint(first) != DENIALS.isdisjoint(second):
         return False
     return _has_opposite(first, second) or _has_opposite(second, first)
 
@@ -89,7 +88,7 @@ def _are_short(first: Sequence[str], second: Sequence[str]) -> bool:
 
 
 def _denies(words: Sequence[str], others: Sequence[str]) -> bool:
-    if any(map(may_deny, others)):
+    if DENIALS.isdisjoint(words) or not DENIALS.isdisjoint(others):
         return False
     for before, after in _around_negations(words, others):
         denied = [word for word in without_fillers(after) if word != "to"][:_WORDS_DENIED]
@@ -104,7 +103,7 @@ def _denies(words: Sequence[str], others: Sequence[str]) -> bool:
 def _around_negations(words: Sequence[str], others: Sequence[str]) -> Iterator[tuple[Sequence[str], Sequence[str]]]:
     """The words before and after each negation. `No. 5` is none, nor is `non-stick` where `others` have `nonstick`."""
     for at, (word, after) in enumerate(pairwise(words)):
-        is_negation = kind_of(word) is Kind.NEGATION and kind_of(after) is not Kind.NUMBER
+        is_negation = word in NEGATIONS and kind_of(after) is not Kind.NUMBER
         if (is_negation and word + after not in others) or (word in _DENYING_VERBS and after == "to"):
             yield words[:at], words[at + 1 :]
 
@@ -130,7 +129,7 @@ def _amounts(words: Sequence[str], others: Sequence[str]) -> dict[str, set[str]]
 
 def _has_opposite(words: Sequence[str], others: Sequence[str]) -> bool:
     """`lock or unlock` opposes neither, and `un-lock` is `unlock`."""
-    for word in filter(has_prefix, words):
+    for word in filter(opposite_stems, words):
         opposite = opposite_stems(word)
         if _has_stem(others, opposite) and not _has_stem(words, opposite):
             joined = [start + end for start, end in pairwise(others)]

@@ -25,6 +25,7 @@ _LONGEST_ROLE = 6  # words in a party that swaps places with another
 _SYMMETRIC = (("and",), ("or",), ("vs",), ("versus",), ("和",))
 _SHORTEST_SPLIT_NUMBER = 5  # digits
 _MOST_WORDS_TRIED = 2500
+_KINDS = tuple(Kind)
 
 
 class Contrast(IntEnum):
@@ -165,20 +166,21 @@ def _replaces(first: Sequence[str], second: Sequence[str], ours: list[str], thei
 
 def _own_words(words: Sequence[str], others: Sequence[str], is_long: bool) -> dict[Kind, list[str]]:
     """The words that `others` lacks, by kind. `log in` and `login` are the same words."""
-    unmatched = Counter(words) - Counter(others)
-    lacking = set(others).difference(words)
-    split_there = {start + end for start, end in pairwise(others) if start in lacking or end in lacking}
+    unmatched, their_counts = Counter(words), Counter(others)
+    lacking = their_counts.keys() - unmatched.keys()
     for start, end in pairwise(words):
         if start + end in lacking and _may_be_split(start + end):
             unmatched.subtract((start, end))
-    if not is_long:  # a short text may name its brand twice, and says no more by it
-        for word in set(others).intersection(unmatched):
-            if kind_of(word) is Kind.CONTENT:
-                del unmatched[word]
-    own: dict[Kind, list[str]] = {kind: [] for kind in Kind}
-    for word in unmatched.elements():
-        if not (word in split_there and _may_be_split(word)):
-            own[kind_of(word)].append(word)
+    split_there = {start + end for start, end in pairwise(others) if start in lacking or end in lacking}
+    own: dict[Kind, list[str]] = {kind: [] for kind in _KINDS}
+    for word, count in unmatched.items():
+        surplus = count - their_counts.get(word, 0)
+        if surplus <= 0 or (word in split_there and _may_be_split(word)):
+            continue
+        kind = kind_of(word)
+        # A short text may name its brand twice, and says no more by it.
+        if is_long or word not in their_counts or kind is not Kind.CONTENT:
+            own[kind] += [word] * surplus
     return own
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from hf_pairs.matching.arrays import Ragged, scramble
-from hf_pairs.matching.claims import NUMBER_WORDS, SHORT_TEXT, has_prefix, may_deny, opposite_stems
+from hf_pairs.matching.claims import DENIALS, SHORT_TEXT, is_amount, opposite_stems
 from hf_pairs.matching.edits import FEW_WORDS, LONG_PASSAGE, SEVERAL, WORDS_FOR_EACH_SLOT
 from hf_pairs.matching.pairs import IndexPairs
 from hf_pairs.matching.slips import inflections
@@ -28,10 +28,8 @@ class Screen:
         self._letter_sums = np.add.reduceat(scramble(scramble(codes)), starts)
         distinct, initials = np.unique(codes[starts], return_inverse=True)
         self._is_negation = (words.kinds == Kind.NEGATION).astype(np.float32)
-        self._is_denial = np.array(list(map(may_deny, vocabulary)), np.float32)
-        self._is_amount = (words.kinds == Kind.NUMBER).astype(np.float32) + [
-            word in NUMBER_WORDS for word in vocabulary
-        ]
+        self._is_denial = np.array([word in DENIALS for word in vocabulary], np.float32)
+        self._is_amount = np.array(list(map(is_amount, vocabulary)), np.float32)
         self._opposites = _opposite_words(vocabulary)
         is_content = (words.kinds == Kind.CONTENT).astype(np.float32)
         shape = (len(vocabulary), len(distinct))
@@ -81,7 +79,7 @@ def _opposite_words(vocabulary: list[str]) -> sparse.csr_array:
     numbers = {word: number for number, word in enumerate(vocabulary)}
     found = [
         (numbers[word], numbers[form])
-        for word in filter(has_prefix, vocabulary)
+        for word in vocabulary
         for stem in opposite_stems(word)
         for form in inflections(stem)
         if form in numbers

@@ -57,7 +57,7 @@ _FILLERS = frozenset(
     的 了 吗 呢 啊 呀 吧 请
     """.split()
 )
-_NEGATIONS = frozenset(
+NEGATIONS = frozenset(
     """
     not no never none nothing nobody nowhere neither nor non without unable
     nicht kein keine keinen keinem keiner nie niemals ohne pas jamais aucun aucune sans nunca sin nao sem senza mai
@@ -153,11 +153,11 @@ def kind_of(word: str) -> Kind:
         return Kind.LINK
     if word[-1].isdecimal():
         return Kind.NUMBER
-    if word in _NEGATIONS:
+    if word in NEGATIONS:
         return Kind.NEGATION
     return Kind.FILLER if word in _FILLERS else Kind.CONTENT
 
 
 def without_fillers(words: Sequence[str]) -> list[str]:
     """The words that say something."""
-    return [word for word in words if kind_of(word) is not Kind.FILLER]
+    return [word for word in words if word not in _FILLERS]

@@ -69,10 +69,10 @@ class FastEncoder:
         return digest.hexdigest()
 
     def _counts(self, texts: Sequence[str], bar: tqdm) -> Iterator[sparse.csr_array]:
-        for chunk in chunks(texts, _TEXTS_AT_ONCE):
-            for part in by_characters(chunk, len):
-                yield self._counter(part)
-                bar.update(len(part))
+        parts = (part for chunk in chunks(texts, _TEXTS_AT_ONCE) for part in by_characters(chunk, len))
+        for counts in self._counter(parts):
+            yield counts
+            bar.update(counts.shape[0])
 
     def _vectors(self, counts: sparse.csr_array) -> np.ndarray:
         used = np.flatnonzero(np.bincount(counts.indices))

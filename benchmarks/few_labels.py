@@ -84,7 +84,7 @@ def plot() -> None:
         for kind, (label, colour) in _LINES.items():
             runs = [run for key, run in results.items() if key.startswith(f"{name}, {kind},")]
             _plot_runs(axes, runs, label, colour)
-        axes.set(title=name, xscale="log", xlabel="labels", xlim=(35, 1500))
+        axes.set(title=name, xscale="log", xlabel="labels", xlim=(35, 2800))
         axes.set_xticks([50, 200, 1000], ["50", "200", "1,000"])
         axes.minorticks_off()
         axes.spines[["top", "right"]].set_visible(False)

@@ -6,7 +6,7 @@ both sides of it, next to each other. `screening` rules out the other pairs in b
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 
@@ -21,7 +21,9 @@ _NUMBER_WORDS = {
     for number, word in enumerate("zero one two three four five six seven eight nine ten eleven twelve".split())
 }
 _WORDS_DENIED = 2  # after a negation
-_EDGE = "|"
+# Marks that no word can equal.
+_NOT = "<not>"
+_EDGE = "<edge>"
 # A prefix, and those that give the same root the opposite sense.
 _OPPOSITE_PREFIXES = {
     "un": ("",),
@@ -90,22 +92,43 @@ def _are_short(first: Sequence[str], second: Sequence[str]) -> bool:
 def _denies(words: Sequence[str], others: Sequence[str]) -> bool:
     if DENIALS.isdisjoint(words) or not DENIALS.isdisjoint(others):
         return False
-    for before, after in _around_negations(words, others):
-        denied = [word for word in without_fillers(after) if word != "to"][:_WORDS_DENIED]
-        if _are_short(words, others):
-            if any(_has_stem(others, stems(word)) for word in denied):
+    marked = _mark_negations(words, others)
+    if _are_short(words, others):
+        return _says_what_is_denied(marked, others)
+    return _lacks_just_the_negation(marked, others)
+
+
+def _mark_negations(words: Sequence[str], others: Sequence[str]) -> list[str]:
+    """The words that say something, with `_NOT` for each negation.
+
+    `No. 5` is no negation, nor is `non-stick` where `others` have `nonstick`.
+    """
+    their_words = set(others)
+    marked = list(words)
+    for at, (word, after) in enumerate(pairwise(words)):
+        is_negation = word in NEGATIONS and kind_of(after) is not Kind.NUMBER and word + after not in their_words
+        if is_negation or (word in _DENYING_VERBS and after == "to"):
+            marked[at] = _NOT
+    return without_fillers(marked)
+
+
+def _says_what_is_denied(marked: list[str], others: Sequence[str]) -> bool:
+    marked = [word for word in marked if word != "to"]
+    for at, word in enumerate(marked):
+        if word == _NOT:
+            following = marked[at + 1 : at + 1 + _WORDS_DENIED]
+            if any(_has_stem(others, stems(denied)) for denied in following):
                 return True
-        elif (*without_fillers(before)[-1:], *denied[:1]) in set(pairwise(without_fillers(others))):
-            return True
     return False
 
 
-def _around_negations(words: Sequence[str], others: Sequence[str]) -> Iterator[tuple[Sequence[str], Sequence[str]]]:
-    """The words before and after each negation. `No. 5` is none, nor is `non-stick` where `others` have `nonstick`."""
-    for at, (word, after) in enumerate(pairwise(words)):
-        is_negation = word in NEGATIONS and kind_of(after) is not Kind.NUMBER
-        if (is_negation and word + after not in others) or (word in _DENYING_VERBS and after == "to"):
-            yield words[:at], words[at + 1 :]
+def _lacks_just_the_negation(marked: list[str], others: Sequence[str]) -> bool:
+    """Whether the words on both sides of a negation are neighbours in `others`."""
+    neighbours = set(pairwise(without_fillers(others)))
+    # The `to` of `refused to pay` is part of the negation.
+    marked = [word for before, word in pairwise([_EDGE, *marked]) if (before, word) != (_NOT, "to")]
+    triples = zip(marked, marked[1:], marked[2:], strict=False)
+    return any(word == _NOT and (before, after) in neighbours for before, word, after in triples)
 
 
 def _amounts(words: Sequence[str], others: Sequence[str]) -> dict[str, set[str]]:
@@ -139,4 +162,4 @@ def _has_opposite(words: Sequence[str], others: Sequence[str]) -> bool:
 
 
 def _has_stem(words: Sequence[str], wanted: frozenset[str]) -> bool:
-    return not all(map(wanted.isdisjoint, map(stems, words)))
+    return any(stems(word) & wanted for word in words)
